@@ -1,0 +1,107 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "tarn/ops.hpp"
+
+namespace tarn {
+
+/// A backend's queue of work, such as a `cudaStream_t`. Null is the default one.
+using Stream = void*;
+
+/// The memory of one run, in the order that the operator lists.
+struct Buffers {
+  std::array<const void*, 5> in{};
+  std::array<void*, 2> out{};
+  /// `Kernel::scratch_bytes`, aligned to `scratch_alignment`.
+  void* scratch = nullptr;
+  Stream stream = nullptr;
+};
+
+inline constexpr int64_t scratch_alignment = 256;
+
+/// One operator, ready to run. It holds no data, and threads may run it at the same time.
+struct Kernel {
+  std::string name;
+  std::function<void(const Buffers&)> run;
+  int64_t scratch_bytes = 0;
+  /// The size of `Winners::saved`, the same in the forward and the backward kernel.
+  int64_t saved_bytes = 0;
+  /// Turns the weight in `in[0]` into `packed_bytes` in `out[0]`. Without it, `run` takes the
+  /// weight as it is.
+  std::function<void(const Buffers&)> pack{};
+  int64_t packed_bytes = 0;
+  /// The operator that `run` carries out, if the backend used `Conv::free_lanes`.
+  std::optional<Op> rearranged{};
+};
+
+/// Why a backend will not run a valid operator.
+struct Declined {
+  std::string reason;
+};
+
+using Prepared = std::variant<Kernel, Declined>;
+
+/// Work that can be queued on a stream.
+using Work = std::function<void(Stream)>;
+
+/// Memory and kernels for one piece of hardware. Any thread may call any method.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// The hardware and libraries, in a line.
+  virtual std::string description() const = 0;
+
+  /// `op` is valid and not empty. A backend that accepts `Winners::saved` accepts its backward.
+  virtual Prepared prepare(const Op& op) = 0;
+
+  /// Whether the CPU can address this backend's memory.
+  virtual bool is_host() const = 0;
+  /// Memory aligned to `scratch_alignment`, or null if there is none. The device reuses it.
+  virtual void* allocate(int64_t bytes) = 0;
+  /// Waits for any work that still uses the memory.
+  virtual void release(void* memory) noexcept = 0;
+  /// How much freed memory the device may keep for reuse.
+  virtual int64_t reuse_limit() const = 0;
+
+  /// Both return once the host memory is free to use.
+  virtual void upload(void* to, const void* from_host, int64_t bytes, Stream stream) = 0;
+  virtual void download(void* to_host, const void* from, int64_t bytes, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+
+  /// `work` in the form that is cheapest to repeat, such as a CUDA graph. It has run once before,
+  /// and only runs kernels, always on the same buffers.
+  virtual Work record(Work work) { return work; }
+};
+
+/// A backend on ordinary memory. Its `prepare` runs Fill and Copy, and declines the rest.
+class HostBackend : public Backend {
+ public:
+  Prepared prepare(const Op& op) override;
+
+  bool is_host() const final { return true; }
+  void* allocate(int64_t bytes) override;
+  void release(void* memory) noexcept override;
+  int64_t reuse_limit() const override;
+  void upload(void* to, const void* from_host, int64_t bytes, Stream stream) final;
+  void download(void* to_host, const void* from, int64_t bytes, Stream stream) final;
+  void synchronize(Stream /*stream*/) override {}
+};
+
+/// Opens a backend, or throws Unsupported with the reason. `index` is the 1 in "cuda:1".
+using BackendFactory = std::function<std::shared_ptr<Backend>(int index)>;
+
+/// Makes `Device(name)` work.
+void register_backend(const std::string& name, BackendFactory factory);
+
+/// Puts a registered host backend first in the line that the device "cpu" asks.
+/// Call it before anything uses "cpu".
+void join_cpu(const std::string& name);
+
+}  // namespace tarn

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+#include "tarn/half.hpp"
+
+namespace tarn {
+
+enum class DType : std::uint8_t { f32, f64, f16, bf16, i32, i64, u8 };
+
+std::string_view to_string(DType dtype);
+DType parse_dtype(std::string_view name);
+
+constexpr bool is_floating(DType dtype) { return dtype <= DType::bf16; }
+
+/// Calls `visitor(T{})` with the C++ type of `dtype`.
+template <class Visitor>
+constexpr decltype(auto) visit_dtype(DType dtype, Visitor&& visitor) {
+  switch (dtype) {
+    case DType::f32: return visitor(float{});
+    case DType::f64: return visitor(double{});
+    case DType::f16: return visitor(Float16{});
+    case DType::bf16: return visitor(BFloat16{});
+    case DType::i32: return visitor(std::int32_t{});
+    case DType::i64: return visitor(std::int64_t{});
+    case DType::u8: break;
+  }
+  return visitor(std::uint8_t{});
+}
+
+constexpr std::int64_t size_of(DType dtype) {
+  return visit_dtype(dtype, [](auto element) { return std::int64_t{sizeof element}; });
+}
+
+template <class T>
+consteval DType dtype_of() {
+  // A type that is no DType runs off the enum's end, and fails to compile.
+  for (auto dtype = DType::f32; dtype <= DType::u8; dtype = DType(static_cast<int>(dtype) + 1)) {
+    if (visit_dtype(dtype, []<class U>(U) { return std::is_same_v<std::remove_cv_t<T>, U>; })) {
+      return dtype;
+    }
+  }
+  throw "tensors cannot hold this type";
+}
+
+}  // namespace tarn
