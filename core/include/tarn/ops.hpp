@@ -37,7 +37,8 @@ struct Copy {
 /// What max pooling records about the cell that won each window.
 enum class Winners : std::uint8_t {
   none,
-  /// `Kernel::saved_bytes` in a form of the backend's own, for its backward pass.
+  /// `Kernel::saved_bytes`, aligned like scratch, in a form of the backend's own. That form must
+  /// not depend on the thread count, or on how the other buffers are aligned.
   saved,
   /// Row-major offsets in the unpadded plane, or -1, laid out like y.
   indices_i32,
@@ -140,6 +141,9 @@ struct Conv {
 
   Shape x_shape() const { return {batch, in_channels, axes[0].input, axes[1].input}; }
   Shape y_shape() const { return {batch, out_channels, axes[0].output, axes[1].output}; }
+  /// As stored: with lanes between 1 and all, the five axes above.
+  TensorType x() const;
+  TensorType y() const;
   /// Before packing, the weight is row-major in this shape.
   Shape weight_shape() const {
     return {out_channels, in_channels / groups, axes[0].kernel, axes[1].kernel};

@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.22)
+project(tarn VERSION 0.1.0 DESCRIPTION "Neural-network modules with fast, exact pooling" LANGUAGES CXX)
+
+find_package(CUDAToolkit 12 QUIET)
+
+option(TARN_WITH_REFERENCE "Build the reference backend, on Eigen" ON)
+option(TARN_WITH_ONEDNN "Build the oneDNN backend" OFF)
+option(TARN_WITH_SIMD "Build the vector pooling kernels, on Highway" OFF)
+option(TARN_WITH_CUDA "Build the CUDA backend" OFF)
+option(TARN_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TARN_INSTALL "Add install and packaging rules" ${PROJECT_IS_TOP_LEVEL})
+option(TARN_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${TARN_WERROR}>:-Werror>)
+
+include(GNUInstallDirs)
+include(cmake/helpers.cmake)
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+
+add_library(tarn)
+add_library(tarn::tarn ALIAS tarn)
+target_compile_features(tarn PUBLIC cxx_std_20)
+target_include_directories(tarn PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(tarn PRIVATE OpenMP::OpenMP_CXX fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+set_target_properties(tarn PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+add_subdirectory(core)
+add_subdirectory(backends)
+add_subdirectory(conformance)
+
+if(TARN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

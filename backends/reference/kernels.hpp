@@ -1,0 +1,15 @@
+#pragma once
+
+#include "tarn/backend.hpp"
+
+namespace tarn::reference {
+
+Kernel kernel_for(const Pool& op);
+Kernel kernel_for(const PoolBackward& op);
+Kernel kernel_for(const Elementwise& op);
+Kernel kernel_for(const BatchNorm& op);
+Kernel kernel_for(const Softmax& op);
+Kernel kernel_for(const Linear& op);
+Kernel kernel_for(const Conv& op);
+
+}  // namespace tarn::reference

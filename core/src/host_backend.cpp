@@ -1,0 +1,142 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+
+#include "tarn/backend.hpp"
+
+namespace tarn {
+namespace {
+
+/// The elements that a thread takes at a time.
+constexpr int64_t tile_elements = 16384;
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_integral_v<To>) {
+    // Saturates, because an out-of-range conversion is undefined.
+    using Limits = std::numeric_limits<To>;
+    const auto wide = static_cast<double>(value);
+    if (wide >= static_cast<double>(Limits::max())) return Limits::max();
+    return std::isnan(wide) ? To{} : static_cast<To>(std::max<double>(wide, Limits::min()));
+  } else {
+    return static_cast<To>(static_cast<double>(value));
+  }
+}
+
+using RowCopier = void (*)(const void* x, int64_t x_stride, void* y, int64_t y_stride,
+                           int64_t count);
+
+template <class To, class From>
+void copy_row(const void* x, int64_t x_stride, void* y, int64_t y_stride, int64_t count) {
+  const auto* from = static_cast<const From*>(x);
+  auto* to = static_cast<To*>(y);
+  for (int64_t i = 0; i < count; ++i) to[i * y_stride] = convert<To>(from[i * x_stride]);
+}
+
+/// Puts the axis that is innermost in x second to last, so that tiles of the last two axes are
+/// compact on both sides.
+Copy tiled_order(Copy op) {
+  for (Shape* values : {&op.shape, &op.x_strides, &op.y_strides})
+    values->insert(values->begin(), 1);
+  const int rows = op.shape.rank() - 2;
+  int closest = rows;
+  for (int axis = 1; axis < rows; ++axis) {
+    if (std::abs(op.x_strides[axis]) < std::abs(op.x_strides[closest])) closest = axis;
+  }
+  for (Shape* values : {&op.shape, &op.x_strides, &op.y_strides})
+    std::swap((*values)[closest], (*values)[rows]);
+  return op;
+}
+
+void copy_tiles(const Copy& op, RowCopier copier, const std::byte* x, std::byte* y) {
+  const int last = op.shape.rank() - 1;
+  const int64_t rows = op.shape[last - 1];
+  const int64_t columns = op.shape[last];
+  const bool transposes =
+      rows > 1 && std::abs(op.x_strides[last]) > std::abs(op.x_strides[last - 1]);
+  const int64_t tile_columns = std::min(columns, transposes ? 32 : tile_elements);
+  const int64_t tile_rows = tile_elements / tile_columns;
+  const int64_t across = ceil_div(columns, tile_columns);
+  const int64_t down = ceil_div(rows, tile_rows);
+  const int64_t elements = op.shape.elements();
+  const int64_t tiles = elements / (rows * columns) * across * down;
+  const int64_t x_size = size_of(op.x_dtype);
+  const int64_t y_size = size_of(op.y_dtype);
+
+#pragma omp parallel for if (elements > 4 * tile_elements)
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    const int64_t column = tile % across * tile_columns;
+    const int64_t first_row = tile / across % down * tile_rows;
+    int64_t from = column * op.x_strides[last];
+    int64_t to = column * op.y_strides[last];
+    int64_t rest = tile / across / down;
+    for (int axis = last - 2; axis >= 0; rest /= op.shape[axis--]) {
+      from += rest % op.shape[axis] * op.x_strides[axis];
+      to += rest % op.shape[axis] * op.y_strides[axis];
+    }
+    for (int64_t row = first_row; row < std::min(rows, first_row + tile_rows); ++row) {
+      copier(x + (from + row * op.x_strides[last - 1]) * x_size, op.x_strides[last],
+             y + (to + row * op.y_strides[last - 1]) * y_size, op.y_strides[last],
+             std::min(tile_columns, columns - column));
+    }
+  }
+}
+
+Kernel copy_kernel(const Copy& op) {
+  const RowCopier copier = visit_dtype(op.y_dtype, [&]<class To>(To) {
+    return visit_dtype(op.x_dtype,
+                       []<class From>(From) -> RowCopier { return copy_row<To, From>; });
+  });
+  return {.name = "copy",
+          .run = [tiled = tiled_order(op.simplified()), copier](const Buffers& buffers) {
+            copy_tiles(tiled, copier, static_cast<const std::byte*>(buffers.in[0]),
+                       static_cast<std::byte*>(buffers.out[0]));
+          }};
+}
+
+Kernel fill_kernel(const Fill& op) {
+  return {.name = "fill", .run = [op](const Buffers& buffers) {
+            visit_dtype(op.y.dtype, [&]<class T>(T) {
+              std::fill_n(static_cast<T*>(buffers.out[0]), op.y.shape.elements(),
+                          convert<T>(op.value));
+            });
+          }};
+}
+
+}  // namespace
+
+Prepared HostBackend::prepare(const Op& op) {
+  if (const auto* copy = std::get_if<Copy>(&op)) return copy_kernel(*copy);
+  if (const auto* fill = std::get_if<Fill>(&op)) return fill_kernel(*fill);
+  return Declined{"it has no kernel for this operator"};
+}
+
+void* HostBackend::allocate(int64_t bytes) {
+  constexpr int64_t huge_page = int64_t{2} << 20;
+  const bool large = bytes >= huge_page;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, large ? huge_page : scratch_alignment, bytes) != 0) return nullptr;
+  // Only a hint: huge pages spare streaming kernels most of their TLB misses.
+  if (large) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  return memory;
+}
+
+void HostBackend::release(void* memory) noexcept { std::free(memory); }
+
+int64_t HostBackend::reuse_limit() const { return int64_t{1} << 30; }
+
+void HostBackend::upload(void* to, const void* from_host, int64_t bytes, Stream /*stream*/) {
+  std::memcpy(to, from_host, bytes);
+}
+
+void HostBackend::download(void* to_host, const void* from, int64_t bytes, Stream /*stream*/) {
+  std::memcpy(to_host, from, bytes);
+}
+
+}  // namespace tarn

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "core/src/signature.hpp"
+#include "tarn/plan.hpp"
+
+namespace tarn {
+
+struct NamedBackend {
+  std::string name;
+  std::shared_ptr<Backend> backend;
+};
+
+struct Plan::Data {
+  Op op;
+  Kernel kernel;
+  Signature signature;
+  /// The position in the device's line of the backend that made the kernel.
+  std::size_t maker;
+};
+
+/// Asks a line of backends for kernels, and caches their answers.
+class Planner {
+ public:
+  using Answer = std::variant<std::shared_ptr<const Plan::Data>, Declined>;
+
+  explicit Planner(std::vector<NamedBackend> line) : line_(std::move(line)) {}
+
+  const std::vector<NamedBackend>& line() const { return line_; }
+  Answer plan(const Op& op);
+
+ private:
+  struct Entry {
+    Answer answer;
+    /// Host kernels size their scratch by the thread count, so a new count needs a new plan.
+    int threads;
+    std::uint64_t last_use;
+  };
+
+  Answer prepare(const Op& op);
+  Answer ask(const Op& op, std::size_t first, std::size_t end) const;
+  Answer backward_from_saved(const PoolBackward& op);
+  Answer backward_from_input(const PoolBackward& op);
+
+  const std::vector<NamedBackend> line_;
+  std::mutex mutex_;
+  std::map<Op, Entry> cache_;
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace tarn

@@ -1,0 +1,99 @@
+#include "tarn/shape.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <ostream>
+
+#include "tarn/error.hpp"
+
+namespace tarn {
+namespace {
+
+constexpr std::array<std::string_view, 7> dtype_names{"f32", "f64", "f16", "bf16",
+                                                      "i32", "i64", "u8"};
+
+[[noreturn]] void throw_overflow(int64_t a, char operation, int64_t b) {
+  throw InvalidArgument(
+      fmt::format("a size is too large: {} {} {} overflows 64 bits", a, operation, b));
+}
+
+}  // namespace
+
+std::string_view to_string(DType dtype) { return dtype_names.at(static_cast<std::size_t>(dtype)); }
+
+DType parse_dtype(std::string_view name) {
+  for (std::size_t i = 0; i < dtype_names.size(); ++i) {
+    if (dtype_names[i] == name) return static_cast<DType>(i);
+  }
+  throw InvalidArgument(
+      fmt::format("unknown type \"{}\"; use one of {}", name, fmt::join(dtype_names, ", ")));
+}
+
+int64_t checked_add(int64_t a, int64_t b) {
+  int64_t sum = 0;
+  if (__builtin_add_overflow(a, b, &sum)) throw_overflow(a, '+', b);
+  return sum;
+}
+
+int64_t checked_mul(int64_t a, int64_t b) {
+  int64_t product = 0;
+  if (__builtin_mul_overflow(a, b, &product)) throw_overflow(a, '*', b);
+  return product;
+}
+
+int64_t Shape::elements() const {
+  // An empty axis must not hide an overflow in the others, because strides multiply them.
+  int64_t product = 1;
+  bool has_empty_axis = false;
+  for (const int64_t extent : *this) {
+    if (extent < 0)
+      throw InvalidArgument(fmt::format("shape {} has a negative extent", to_string(*this)));
+    if (extent == 0) {
+      has_empty_axis = true;
+    } else if (__builtin_mul_overflow(product, extent, &product)) {
+      throw InvalidArgument(
+          fmt::format("shape {} is too large: its size overflows 64 bits", to_string(*this)));
+    }
+  }
+  return has_empty_axis ? 0 : product;
+}
+
+int Shape::resolve_axis(int64_t axis) const {
+  if (axis < -rank() || axis >= rank()) {
+    throw InvalidArgument(fmt::format("shape {} has no axis {}", to_string(*this), axis));
+  }
+  return static_cast<int>(axis < 0 ? axis + rank() : axis);
+}
+
+std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+std::ostream& operator<<(std::ostream& out, const Shape& shape) { return out << to_string(shape); }
+
+std::string_view to_string(MemoryFormat format) {
+  return format == MemoryFormat::channels_last ? "channels_last" : "channels_first";
+}
+
+int64_t TensorType::bytes() const { return checked_mul(shape.elements(), size_of(dtype)); }
+
+Shape TensorType::strides() const {
+  Shape strides(shape.size());
+  int64_t step = 1;
+  const auto place = [&](int axis) {
+    strides[axis] = step;
+    step = checked_mul(step, std::max<int64_t>(shape[axis], 1));
+  };
+  const bool channels_inside = format == MemoryFormat::channels_last && shape.rank() > 2;
+  if (channels_inside) place(1);
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    if (axis != 1 || !channels_inside) place(axis);
+  }
+  return strides;
+}
+
+std::string to_string(const TensorType& type) {
+  return fmt::format("{}{}{}", to_string(type.dtype), to_string(type.shape),
+                     type.format == MemoryFormat::channels_last ? " channels_last" : "");
+}
+
+}  // namespace tarn
