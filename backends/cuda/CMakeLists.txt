@@ -1,0 +1,14 @@
+# 12.8 gave the runtime library the means to load compiled code.
+find_package(CUDAToolkit 12.8 REQUIRED)
+
+target_sources(tarn PRIVATE backend.cpp compiler.cpp copy.cpp function.cpp gpu.cpp)
+target_link_libraries(tarn PRIVATE CUDA::cudart)
+# Not CUDA::nvrtc, with which older CMake also links the driver that a machine may lack.
+target_link_libraries(tarn PRIVATE ${CUDA_nvrtc_LIBRARY})
+
+# Every .cuh file travels inside the library, where device code includes it by its bare name.
+file(GLOB_RECURSE device_files CONFIGURE_DEPENDS *.cuh)
+tarn_embed(tarn ${device_files})
+list(TRANSFORM device_files REPLACE ".*/(.*)" "{\"\\1\",\n#include \"\\1.inc\"\n},")
+list(JOIN device_files "\n" table)
+file(CONFIGURE OUTPUT embedded/device_files.inc CONTENT "${table}\n")

@@ -1,0 +1,116 @@
+#include <fmt/core.h>
+
+#include "backends/builtin.hpp"
+#include "backends/cuda/copy.hpp"
+#include "backends/cuda/gpu.hpp"
+#include "tarn/error.hpp"
+
+namespace tarn::cuda {
+namespace {
+
+template <class Handle>
+using Shared = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+/// What `work` queues, as a graph. It goes to a stream of its own, which no other thread can see.
+Shared<cudaGraph_t> capture(const Work& work) {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  const Shared<cudaStream_t> owner(stream, cudaStreamDestroy);
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a graph");
+  cudaGraph_t graph = nullptr;
+  try {
+    work(stream);
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    cudaGetLastError();
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph), "capture a graph");
+  return {graph, cudaGraphDestroy};
+}
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int index) : gpu_(Gpu::find(index)) {
+    if (const cudaError_t status = cudaInitDevice(index, 0, 0); status != cudaSuccess) {
+      cudaGetLastError();
+      throw Unsupported(fmt::format("cannot open {}: {}", gpu_.name, cudaGetErrorString(status)));
+    }
+  }
+
+  std::string description() const override {
+    return fmt::format("{}, compute capability {}.{}, {} GiB, CUDA {}.{}", gpu_.name,
+                       gpu_.architecture / 10, gpu_.architecture % 10, gpu_.memory_bytes >> 30,
+                       CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+  }
+
+  Prepared prepare(const Op& op) override {
+    if (const auto* copy = std::get_if<Copy>(&op)) return kernel_for(gpu_, *copy);
+    if (const auto* fill = std::get_if<Fill>(&op)) return kernel_for(gpu_, *fill);
+    return Declined{"it has no kernel for this operator"};
+  }
+
+  bool is_host() const override { return false; }
+
+  void* allocate(int64_t bytes) override {
+    const CurrentGpu current(gpu_.index);
+    void* memory = nullptr;
+    const cudaError_t status = cudaMalloc(&memory, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    check(status, "allocate");
+    return memory;
+  }
+
+  void release(void* memory) noexcept override {
+    try {
+      const CurrentGpu current(gpu_.index);
+      check(cudaFree(memory), "free memory");
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): at exit, CUDA may be gone already.
+    }
+  }
+
+  int64_t reuse_limit() const override { return gpu_.memory_bytes / 4; }
+
+  void upload(void* to, const void* from_host, int64_t bytes, Stream stream) override {
+    transfer(to, from_host, bytes, cudaMemcpyHostToDevice, stream);
+  }
+
+  void download(void* to_host, const void* from, int64_t bytes, Stream stream) override {
+    transfer(to_host, from, bytes, cudaMemcpyDeviceToHost, stream);
+  }
+
+  void synchronize(Stream stream) override {
+    const CurrentGpu current(gpu_.index);
+    check(cudaStreamSynchronize(native(stream)), "finish its work");
+  }
+
+  Work record(Work work) override {
+    const CurrentGpu current(gpu_.index);
+    cudaGraphExec_t handle = nullptr;
+    check(cudaGraphInstantiate(&handle, capture(work).get(), 0), "build a graph");
+    // The graph points into whatever `work` owns, so that lives on with it.
+    return [index = gpu_.index, graph = Shared<cudaGraphExec_t>(handle, cudaGraphExecDestroy),
+            owned = std::move(work)](Stream stream) {
+      const CurrentGpu launching(index);
+      check(cudaGraphLaunch(graph.get(), native(stream)), "launch a graph");
+    };
+  }
+
+ private:
+  void transfer(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind, Stream stream) {
+    const CurrentGpu current(gpu_.index);
+    check(cudaMemcpyAsync(to, from, bytes, kind, native(stream)), "copy to or from the host");
+    synchronize(stream);
+  }
+
+  Gpu gpu_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> open(int index) { return std::make_shared<CudaBackend>(index); }
+
+}  // namespace tarn::cuda

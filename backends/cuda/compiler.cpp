@@ -1,0 +1,95 @@
+#include "backends/cuda/compiler.hpp"
+
+#include <fmt/core.h>
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "tarn/error.hpp"
+
+namespace tarn::cuda {
+namespace {
+
+struct DeviceFile {
+  const char* name;
+  const char* text;
+};
+
+constexpr auto device_files = std::to_array<DeviceFile>({
+#include "device_files.inc"
+});
+
+std::atomic<std::int64_t> compiled = 0;
+
+void check(nvrtcResult status) {
+  if (status != NVRTC_SUCCESS) {
+    throw Error(fmt::format("NVRTC failed: {}", nvrtcGetErrorString(status)));
+  }
+}
+
+auto create_program(const Source& source) {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const DeviceFile& file : device_files) {
+    names.push_back(file.name);
+    texts.push_back(file.text);
+  }
+  const std::string unit =
+      fmt::format("#include \"elements.cuh\"\n{}\n#include \"{}\"\n", source.prelude, source.file);
+  nvrtcProgram program = nullptr;
+  check(nvrtcCreateProgram(&program, unit.c_str(), "tarn.cu", static_cast<int>(names.size()),
+                           texts.data(), names.data()));
+  const auto destroy = [](nvrtcProgram old) { nvrtcDestroyProgram(&old); };
+  return std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, decltype(destroy)>(program);
+}
+
+std::string fetch(nvrtcProgram program, auto get_size, auto get_bytes) {
+  std::size_t size = 0;
+  check(get_size(program, &size));
+  std::string bytes(size, '\0');
+  check(get_bytes(program, bytes.data()));
+  return bytes;
+}
+
+/// The newest architecture, up to `wanted`, that this NVRTC knows.
+int nearest_known(int wanted) {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check(nvrtcGetSupportedArchs(known.data()));
+  const auto newer = std::ranges::upper_bound(known, wanted);
+  return newer == known.begin() ? wanted : *std::prev(newer);
+}
+
+}  // namespace
+
+Binary compile(const Source& source, int architecture) {
+  ++compiled;
+  const auto owner = create_program(source);
+  nvrtcProgram program = owner.get();
+  check(nvrtcAddNameExpression(program, source.kernel.c_str()));
+
+  const int known = nearest_known(architecture);
+  const bool exact = known == architecture;
+  const std::string target = fmt::format("-arch={}_{}", exact ? "sm" : "compute", known);
+  // Only an explicit fma fuses, so that results do not depend on what the optimiser saw.
+  const std::array options{target.c_str(), "-std=c++20", "-default-device", "-fmad=false"};
+  if (nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
+    throw Error(fmt::format("cannot compile {} in {}:\n{}\n{}", source.kernel, source.file,
+                            source.prelude,
+                            fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str()));
+  }
+  const char* symbol = nullptr;
+  check(nvrtcGetLoweredName(program, source.kernel.c_str(), &symbol));
+  return {.image = exact ? fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN)
+                         : fetch(program, nvrtcGetPTXSize, nvrtcGetPTX),
+          .symbol = symbol};
+}
+
+std::int64_t compilations() { return compiled; }
+
+}  // namespace tarn::cuda

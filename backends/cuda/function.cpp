@@ -1,0 +1,70 @@
+#include "backends/cuda/function.hpp"
+
+#include <map>
+#include <mutex>
+
+namespace tarn::cuda {
+namespace {
+
+cudaKernel_t load(const Gpu& gpu, const Binary& binary) {
+  const CurrentGpu current(gpu.index);
+  cudaLibrary_t library = nullptr;
+  check(
+      cudaLibraryLoadData(&library, binary.image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+      "load a kernel");
+  cudaKernel_t kernel = nullptr;
+  check(cudaLibraryGetKernel(&kernel, library, binary.symbol.c_str()), "find a kernel");
+  // Asking also moves the code to the GPU now, rather than in the first launch.
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             gpu.shared_bytes - static_cast<int>(attributes.sharedSizeBytes)),
+        "grant a kernel shared memory");
+  return kernel;
+}
+
+class KernelCache {
+ public:
+  cudaKernel_t get(const Gpu& gpu, const Source& source) {
+    Entry& entry = find({gpu.index, source});
+    // Only threads that want this very kernel wait for it.
+    const std::scoped_lock lock(entry.mutex);
+    if (entry.kernel == nullptr) entry.kernel = load(gpu, compile(source, gpu.architecture));
+    return entry.kernel;
+  }
+
+ private:
+  using Key = std::pair<int, Source>;
+  struct Entry {
+    std::mutex mutex;
+    cudaKernel_t kernel = nullptr;
+  };
+
+  Entry& find(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    return entries_[key];
+  }
+
+  std::mutex mutex_;
+  std::map<Key, Entry> entries_;
+};
+
+/// Never destroyed, like the devices that use it.
+KernelCache& cache() {
+  static auto* const kernels = new KernelCache;
+  return *kernels;
+}
+
+}  // namespace
+
+Function::Function(const Gpu& gpu, const Source& source)
+    : gpu_(gpu.index), kernel_(cache().get(gpu, source)) {}
+
+void Function::launch_with(const Grid& grid, Stream stream, const void** arguments) const {
+  const CurrentGpu current(gpu_);
+  check(cudaLaunchKernel(kernel_, dim3(static_cast<unsigned>(grid.blocks)), dim3(grid.threads),
+                         const_cast<void**>(arguments), grid.shared_bytes, native(stream)),
+        "launch a kernel");
+}
+
+}  // namespace tarn::cuda

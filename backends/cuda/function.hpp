@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+
+#include "backends/cuda/compiler.hpp"
+#include "backends/cuda/gpu.hpp"
+
+namespace tarn::cuda {
+
+/// The one-dimensional shape of a launch.
+struct Grid {
+  static constexpr int64_t most_blocks = (int64_t{1} << 31) - 1;
+
+  int64_t blocks = 1;
+  int threads = 256;
+  int shared_bytes = 0;
+
+  /// For a kernel that walks over `items` with `for_each_item` of elements.cuh.
+  static Grid over(int64_t items, int threads = 256) {
+    return {std::min(ceil_div(items, threads), int64_t{1} << 20), threads};
+  }
+};
+
+/// A kernel on one GPU, ready to launch. It is cheap to copy, and stays loaded for good.
+class Function {
+ public:
+  /// Compiles `source`, unless this process has done so for this GPU.
+  Function(const Gpu& gpu, const Source& source);
+
+  /// The arguments must have the very sizes of the kernel's parameters. Allocates nothing.
+  template <class... Arguments>
+  void launch(const Grid& grid, Stream stream, const Arguments&... arguments) const {
+    std::array<const void*, sizeof...(Arguments)> addresses{
+        static_cast<const void*>(&arguments)...};
+    launch_with(grid, stream, addresses.data());
+  }
+
+ private:
+  void launch_with(const Grid& grid, Stream stream, const void** arguments) const;
+
+  int gpu_;
+  cudaKernel_t kernel_;
+};
+
+}  // namespace tarn::cuda
