@@ -1,0 +1,120 @@
+#pragma once
+
+// The building blocks, which are compiled once for each instruction set.
+
+#include <span>
+
+#include "backends/simd/line.hpp"
+
+namespace tarn::simd {
+
+/// Numbers of some type in memory.
+struct Array {
+  void* data = nullptr;
+  DType dtype = DType::f32;
+
+  Array operator+(int64_t elements) const {
+    if (data == nullptr) return *this;
+    return {static_cast<std::byte*>(data) + elements * size_of(dtype), dtype};
+  }
+};
+
+/// Values and, laid out alike, the positions of their winners if there are any. A position is the
+/// sum over the axes of the winner's tap, counted from the window's first real cell, times a
+/// weight.
+struct Cells {
+  Array values;
+  Array winners{};
+
+  Cells operator+(int64_t elements) const { return {values + elements, winners + elements}; }
+};
+
+/// A loop that moves through a source and a target, by so many elements at each turn.
+struct Loop {
+  int64_t count = 1;
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
+/// Where a window's taps along the earlier axes put one of its rows.
+struct Row {
+  int64_t offset = 0;
+  std::uint32_t position = 0;
+};
+
+enum class Merge : std::uint8_t {
+  sum,
+  /// In double precision, for windows too long to sum in f32 within the error bound.
+  long_sum,
+  max,
+  /// With the winner's position.
+  argmax,
+};
+
+/// Whether a chain of `terms` additions in f32 is sure to meet the error bound. Each may be off by
+/// half an epsilon, and the bound is a few epsilons plus an `allowance` that grows with the window.
+constexpr bool fits_f32(double terms, double allowance) { return terms / 2 <= 8 + allowance; }
+
+/// Ways to pool along one axis. The first three have their lanes along `Pass::run`.
+enum class Method : std::uint8_t {
+  /// Merges each window's taps in registers.
+  fold,
+  /// Shares merges among overlapping windows: about three for each cell, whatever their length.
+  slide,
+  /// Reads a long window in memory order, with the partial results in scratch.
+  stream,
+  /// Lanes lie along a window, in a run of 1.
+  reduce,
+  /// Lanes lie along targets that have the same window, in a run of 1.
+  spread,
+};
+
+/// Pooling along one axis of `[lines][axis][run]`.
+struct Pass {
+  Cells from;
+  Cells to;
+  Loop lines;
+  /// The elements from one cell of the axis to the next.
+  int64_t from_pitch = 0;
+  int64_t to_pitch = 0;
+  /// Adjacent elements that are pooled alike: no fewer than the lanes that lie along them.
+  int64_t run = 1;
+  std::span<const Segment> segments;
+  int64_t dilation = 1;
+  int64_t period = 1;
+  /// `fold` alone takes windows of several rows.
+  std::span<const Row> rows;
+  std::uint32_t weight = 1;
+  /// On top of each segment's own.
+  float divisor = 1;
+  void* scratch = nullptr;
+};
+
+/// How many vectors a kernel works on at once, to hide latency and share loop overhead.
+inline constexpr int unroll = 4;
+/// The most that a lane of a partial result takes in scratch.
+inline constexpr int64_t partial_bytes = 8;
+
+struct Kernels {
+  const char* name;
+  int64_t lanes;
+  void (*pool)(Method, Merge, const Pass&);
+  /// Element `(r, c)` goes from `r * rows.from + c` to `c * columns.to + r`.
+  void (*transpose)(Array from, Array to, Loop rows, Loop columns);
+  /// to = factor * to + from; with `factor` 0, `to` is not read.
+  void (*blend)(Array from, Array to, int64_t count, float factor);
+};
+
+/// Instruction sets from the widest down to the portable one, which has one lane.
+using Targets = std::span<const Kernels>;
+
+/// The ones that this processor runs.
+Targets supported_targets();
+
+/// The widest that fits a run.
+inline const Kernels& fitting(Targets targets, int64_t run) {
+  while (targets.front().lanes > run) targets = targets.subspan(1);
+  return targets.front();
+}
+
+}  // namespace tarn::simd

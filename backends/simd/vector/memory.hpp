@@ -1,0 +1,134 @@
+// Loads and stores that widen to f32 and round back. A part of kernels.cpp.
+
+using Floats = hn::ScalableTag<float>;
+using OneFloat = hn::CappedTag<float, 1>;
+using Words = hn::RebindToUnsigned<Floats>;
+using Vector = hn::Vec<Floats>;
+using Positions = hn::Vec<Words>;
+
+constexpr int64_t lanes = hn::MaxLanes(Floats());
+constexpr float lowest = -std::numeric_limits<float>::infinity();
+
+template <class Visitor>
+HWY_INLINE void visit_floats(DType dtype, Visitor visit) {
+  if (dtype == DType::f32) return visit(float{});
+  if (dtype == DType::f16) return visit(Float16{});
+  visit(BFloat16{});
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> load(D d, const float* from) {
+  return hn::LoadU(d, from);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> load(D d, const BFloat16* from) {
+  const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, D>(), &from->bits);
+  return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
+}
+
+template <class D>
+HWY_INLINE void store(D d, hn::Vec<D> values, float* to) {
+  hn::StoreU(values, d, to);
+}
+
+/// Highway's own conversion truncates.
+template <class D>
+HWY_INLINE void store(D /*d*/, hn::Vec<D> values, BFloat16* to) {
+  const hn::RebindToUnsigned<D> words;
+  const hn::Rebind<std::uint16_t, D> halves;
+  const auto bits = hn::BitCast(words, values);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7fff)));
+  const auto result =
+      hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(values)), hn::Set(words, 0x7fc0), rounded);
+  hn::StoreU(hn::DemoteTo(halves, hn::BitCast(hn::RebindToSigned<D>(), result)), halves, &to->bits);
+}
+
+#if HWY_TARGET == HWY_SCALAR
+// Highway's portable conversions lose infinities and NaN.
+HWY_INLINE Vector load(Floats d, const Float16* from) {
+  return hn::Set(d, static_cast<float>(*from));
+}
+
+HWY_INLINE void store(Floats /*d*/, Vector values, Float16* to) {
+  *to = Float16(hn::GetLane(values));
+}
+#else
+template <class D>
+HWY_INLINE hn::Vec<D> load(D d, const Float16* from) {
+  const auto* halves = reinterpret_cast<const hwy::float16_t*>(from);
+  return hn::PromoteTo(d, hn::LoadU(hn::Rebind<hwy::float16_t, D>(), halves));
+}
+
+template <class D>
+HWY_INLINE void store(D /*d*/, hn::Vec<D> values, Float16* to) {
+  const hn::Rebind<hwy::float16_t, D> halves;
+  hn::StoreU(hn::DemoteTo(halves, values), halves, reinterpret_cast<hwy::float16_t*>(to));
+}
+#endif
+
+template <class D>
+HWY_INLINE hn::Vec<D> load(D d, const double* from) {
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::Set(d, static_cast<float>(*from));
+  } else {
+    const hn::Half<D> half;
+    const hn::Rebind<double, hn::Half<D>> doubles;
+    return Combine(d, hn::DemoteTo(half, hn::LoadU(doubles, from + hn::Lanes(half))),
+                   hn::DemoteTo(half, hn::LoadU(doubles, from)));
+  }
+}
+
+// Positions travel as the bits of floats, so that the same shuffles move both.
+
+template <class D>
+HWY_INLINE void store(D /*d*/, hn::Vec<D> positions, std::uint8_t* to) {
+  const hn::Rebind<std::uint8_t, D> bytes;
+  hn::StoreU(hn::DemoteTo(bytes, hn::BitCast(hn::RebindToSigned<D>(), positions)), bytes, to);
+}
+
+template <class D>
+HWY_INLINE void store(D /*d*/, hn::Vec<D> positions, std::uint64_t* to) {
+  const auto words = hn::BitCast(hn::RebindToUnsigned<D>(), positions);
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    *to = hn::GetLane(words);
+  } else {
+    const hn::Half<hn::RebindToUnsigned<D>> half;
+    const hn::Rebind<std::uint64_t, hn::Half<D>> longs;
+    hn::StoreU(hn::PromoteTo(longs, LowerHalf(half, words)), longs, to);
+    hn::StoreU(hn::PromoteTo(longs, UpperHalf(half, words)), longs, to + hn::Lanes(half));
+  }
+}
+
+template <class D, class T, std::size_t N>
+HWY_INLINE void store_each(D d, const std::array<hn::Vec<D>, N>& vectors, T* to, int64_t step) {
+  HWY_UNROLL(4)
+  for (std::size_t i = 0; i < N; ++i) store(d, vectors[i], to + static_cast<int64_t>(i) * step);
+}
+
+/// Stores vectors `step` apart. Branching on the type here costs little, and spares the build a
+/// copy of each kernel for each type.
+template <class D, std::size_t N>
+HWY_INLINE void store_values(D d, const std::array<hn::Vec<D>, N>& values, const Array& to,
+                             int64_t at, int64_t step = 0) {
+  if (HWY_LIKELY(to.dtype == DType::f32)) {
+    store_each(d, values, static_cast<float*>(to.data) + at, step);
+  } else if (to.dtype == DType::f16) {
+    store_each(d, values, static_cast<Float16*>(to.data) + at, step);
+  } else {
+    store_each(d, values, static_cast<BFloat16*>(to.data) + at, step);
+  }
+}
+
+template <class D, std::size_t N>
+HWY_INLINE void store_positions(D d, const std::array<hn::Vec<D>, N>& positions, const Array& to,
+                                int64_t at, int64_t step = 0) {
+  if (to.dtype == DType::i32) {
+    store_each(d, positions, static_cast<float*>(to.data) + at, step);
+  } else if (to.dtype == DType::u8) {
+    store_each(d, positions, static_cast<std::uint8_t*>(to.data) + at, step);
+  } else {
+    store_each(d, positions, static_cast<std::uint64_t*>(to.data) + at, step);
+  }
+}
