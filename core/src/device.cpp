@@ -132,6 +132,11 @@ std::string Device::description() const {
 Backend& Device::backend() const { return *state_->planner.line().back().backend; }
 
 Device Device::on_stream(Stream stream) const {
+  // Memory is reused per handle, and this one handle names a different stream in every thread.
+  constexpr std::uintptr_t cuda_stream_per_thread = 2;
+  if (reinterpret_cast<std::uintptr_t>(stream) == cuda_stream_per_thread) {
+    throw InvalidArgument("cudaStreamPerThread cannot be used; create a stream for each thread");
+  }
   Device device = *this;
   device.stream_ = stream;
   return device;

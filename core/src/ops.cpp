@@ -85,8 +85,8 @@ std::string to_string(const Op& op) {
             return (each.add ? "sum of " : "activation of ") + to_string(each.x);
           },
           [](const BatchNorm& norm) { return "batch norm of " + to_string(norm.x); },
-          [](const Softmax& softmax) { return "softmax of " + to_string(softmax.x); },
-          [](const Linear& linear) {
+          [](const AxisSoftmax& softmax) { return "softmax of " + to_string(softmax.x); },
+          [](const InnerProduct& linear) {
             return fmt::format("linear layer ({} to {}) of {} {} rows", linear.in_features,
                                linear.out_features, linear.rows, to_string(linear.dtype));
           },

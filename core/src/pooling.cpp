@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+
 #include "tarn/error.hpp"
 
 namespace tarn {
@@ -51,7 +53,7 @@ Axis Axis::bins(int64_t input, int64_t output) {
     return sliding({.input = input, .kernel = input / output, .stride = input / output});
   }
   checked_mul(checked_mul(input, output), 4);
-  const int64_t longest = std::min(input, ceil_div(input, output) + 1);
+  const int64_t longest = ceil_div(input + output - std::gcd(input, output), output);
   return {.input = input, .output = output, .kernel = longest, .adaptive = true};
 }
 

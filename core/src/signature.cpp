@@ -72,14 +72,14 @@ void check(const BatchNorm& op) {
   require(op.x.shape.rank() >= 2 && op.eps >= 0, "batch norm needs a channel axis and eps >= 0");
 }
 
-void check(const Softmax& op) {
+void check(const AxisSoftmax& op) {
   require_floating(op.x);
   require(
       op.axis >= 0 && op.axis < op.x.shape.rank() && op.x.format == MemoryFormat::channels_first,
       "softmax needs a channels-first input and one of its axes");
 }
 
-void check(const Linear& op) {
+void check(const InnerProduct& op) {
   require(op.in_features >= 1 && op.out_features >= 1, "a linear layer needs features");
   require_floating({{op.rows, std::max(op.in_features, op.out_features)}, op.dtype});
 }
@@ -149,8 +149,8 @@ Signature signature(const Op& op, const Kernel& kernel) {
                    const TensorType channels{{norm.x.shape[1]}, norm.x.dtype};
                    return Signature{{norm.x, channels, channels, channels, channels}, {norm.x}};
                  },
-                 [](const Softmax& softmax) { return Signature{{softmax.x}, {softmax.x}}; },
-                 [&](const Linear& linear) {
+                 [](const AxisSoftmax& softmax) { return Signature{{softmax.x}, {softmax.x}}; },
+                 [&](const InnerProduct& linear) {
                    return Signature{
                        {{{linear.rows, linear.in_features}, linear.dtype},
                         packed({{linear.out_features, linear.in_features}, linear.dtype}),

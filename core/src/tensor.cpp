@@ -98,9 +98,9 @@ Tensor Tensor::borrow_strided(void* data, Shape shape, Shape strides, DType dtyp
   return Tensor(View{std::move(shape), std::move(strides), dtype, device, data, std::move(owner)});
 }
 
-Tensor Tensor::placeholder(const TensorType& type) {
+Tensor Tensor::placeholder(const TensorType& type, const Device& device) {
   type.bytes();
-  return Tensor(View{type.shape, type.strides(), type.dtype, Device(), nullptr, nullptr, true});
+  return Tensor(View{type.shape, type.strides(), type.dtype, device, nullptr, nullptr, true});
 }
 
 const Tensor::View& Tensor::view() const {

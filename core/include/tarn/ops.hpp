@@ -100,16 +100,16 @@ struct BatchNorm {
 };
 
 /// In: x, channels-first. Out: y.
-struct Softmax {
+struct AxisSoftmax {
   TensorType x;
   int axis = 0;
 
-  auto operator<=>(const Softmax&) const = default;
+  auto operator<=>(const AxisSoftmax&) const = default;
 };
 
 /// y[rows, out] = activation(x[rows, in] * weight[out, in]^T + bias[out]).
 /// In: x, the packed weight, bias. Out: y.
-struct Linear {
+struct InnerProduct {
   int64_t rows = 0;
   int64_t in_features = 0;
   int64_t out_features = 0;
@@ -117,7 +117,7 @@ struct Linear {
   Activation activation{};
   bool allow_tf32 = false;
 
-  auto operator<=>(const Linear&) const = default;
+  auto operator<=>(const InnerProduct&) const = default;
 };
 
 /// y = activation(convolution(x) + bias + (accumulate ? y : 0)), in 2-D.
@@ -152,8 +152,8 @@ struct Conv {
   auto operator<=>(const Conv&) const = default;
 };
 
-using Op =
-    std::variant<Fill, Copy, Pool, PoolBackward, Elementwise, BatchNorm, Softmax, Linear, Conv>;
+using Op = std::variant<Fill, Copy, Pool, PoolBackward, Elementwise, BatchNorm, AxisSoftmax,
+                        InnerProduct, Conv>;
 
 /// The operator in a few words, for messages.
 std::string to_string(const Op& op);

@@ -36,7 +36,7 @@ class Plan {
   /// Runs on raw memory, unchecked. Without scratch, it takes some from the device.
   void launch(Buffers buffers) const;
 
-  /// The weight of a Conv or Linear in the form that `run` takes.
+  /// The weight of a Conv or InnerProduct in the form that `run` takes.
   Tensor pack(const Tensor& weight) const;
 
  private:

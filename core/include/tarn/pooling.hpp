@@ -26,7 +26,7 @@ struct Range {
 struct Axis {
   int64_t input = 1;
   int64_t output = 1;
-  /// For an adaptive axis, no bin is longer than this.
+  /// For an adaptive axis, the longest bin.
   int64_t kernel = 1;
   int64_t stride = 1;
   int64_t dilation = 1;

@@ -39,7 +39,7 @@ class Tensor {
                                const Device& device = {}, std::shared_ptr<void> owner = {});
 
   /// A shape and a type without values: a parameter not yet loaded, or the input of a summary.
-  static Tensor placeholder(const TensorType& type);
+  static Tensor placeholder(const TensorType& type, const Device& device = {});
 
   bool defined() const { return view_ != nullptr; }
   bool is_placeholder() const { return view().placeholder; }

@@ -1,0 +1,54 @@
+#pragma once
+
+// Tensors in files. Readers give tensors on the device "cpu"; writers take them from any device.
+
+#include <filesystem>
+#include <iosfwd>
+#include <map>
+#include <string>
+
+#include "tarn/tensor.hpp"
+
+namespace tarn {
+
+/// Versions 1 to 3, C or Fortran order, either byte order. Integers widen to i32 or i64.
+Tensor load_npy(const std::filesystem::path& path);
+/// NumPy has no bf16, so that is written as f32.
+void save_npy(const std::filesystem::path& path, const Tensor& tensor);
+
+/// An upright PNG or JPEG as f32 `[1, C, H, W]` in 0..1. With `channels` 0, C is the file's own.
+Tensor load_picture(const std::filesystem::path& path, int channels = 0);
+/// PNG or JPEG, by the extension, from `[1, C, H, W]`, `[C, H, W]` or `[H, W]`, clamped to 0..1.
+void save_picture(const std::filesystem::path& path, const Tensor& tensor);
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+NamedTensors load_safetensors(const std::filesystem::path& path);
+void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
+
+/// An output that appears whole, at `commit()`, or not at all. The functions above all use it.
+class PendingFile {
+ public:
+  explicit PendingFile(const std::filesystem::path& path);
+  ~PendingFile();
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  /// Where `path_` leads, through any links.
+  std::filesystem::path target_;
+  /// Empty for a pipe or a device, which cannot be replaced and is written directly.
+  std::filesystem::path temporary_;
+  int descriptor_ = -1;
+};
+
+/// For a program with several outputs: write them all, then commit them all.
+void write_npy(PendingFile& file, const Tensor& tensor);
+void write_picture(PendingFile& file, const Tensor& tensor);
+
+}  // namespace tarn
