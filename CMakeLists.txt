@@ -1,12 +1,18 @@
 cmake_minimum_required(VERSION 3.22)
 project(tarn VERSION 0.1.0 DESCRIPTION "Neural-network modules with fast, exact pooling" LANGUAGES CXX)
 
-find_package(CUDAToolkit 12 QUIET)
+include(CMakeDependentOption)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+find_package(CUDAToolkit 12.8 QUIET)
+find_package(CUDNN 9 QUIET)
 
 option(TARN_WITH_REFERENCE "Build the reference backend, on Eigen" ON)
-option(TARN_WITH_ONEDNN "Build the oneDNN backend" OFF)
+option(TARN_WITH_ONEDNN "Build the oneDNN backend" ON)
 option(TARN_WITH_SIMD "Build the vector pooling kernels, on Highway" OFF)
-option(TARN_WITH_CUDA "Build the CUDA backend" OFF)
+option(TARN_WITH_CUDA "Build the CUDA backend" ${CUDAToolkit_FOUND})
+cmake_dependent_option(TARN_WITH_CUDNN "Run networks on the GPU, with cuDNN and cuBLAS" ON
+  "TARN_WITH_CUDA;CUDNN_FOUND" OFF)
 option(TARN_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TARN_INSTALL "Add install and packaging rules" ${PROJECT_IS_TOP_LEVEL})
 option(TARN_WERROR "Treat warnings as errors" OFF)
@@ -28,6 +34,9 @@ include(cmake/helpers.cmake)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
+if(TARN_WITH_ONEDNN)
+  find_package(dnnl REQUIRED CONFIG)
+endif()
 
 add_library(tarn)
 add_library(tarn::tarn ALIAS tarn)
@@ -37,10 +46,13 @@ target_link_libraries(tarn PRIVATE OpenMP::OpenMP_CXX fmt::fmt $<BUILD_INTERFACE
 set_target_properties(tarn PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 add_subdirectory(core)
+add_subdirectory(nn)
 add_subdirectory(backends)
 add_subdirectory(conformance)
 
 if(TARN_BUILD_TESTS)
   enable_testing()
+  find_package(CLI11 REQUIRED)
+  add_subdirectory(bench)
   add_subdirectory(tests)
 endif()

@@ -8,8 +8,8 @@ Kernel kernel_for(const Pool& op);
 Kernel kernel_for(const PoolBackward& op);
 Kernel kernel_for(const Elementwise& op);
 Kernel kernel_for(const BatchNorm& op);
-Kernel kernel_for(const Softmax& op);
-Kernel kernel_for(const Linear& op);
+Kernel kernel_for(const AxisSoftmax& op);
+Kernel kernel_for(const InnerProduct& op);
 Kernel kernel_for(const Conv& op);
 
 }  // namespace tarn::reference

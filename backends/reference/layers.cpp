@@ -84,7 +84,7 @@ void convolve(const Conv& op, const Buffers& buffers) {
   }
 }
 
-void multiply(const Linear& op, const Buffers& buffers) {
+void multiply(const InnerProduct& op, const Buffers& buffers) {
   ArrayXd x = widened(buffers.in[0], op.dtype, op.rows * op.in_features);
   ArrayXd weight = widened(buffers.in[1], op.dtype, op.out_features * op.in_features);
   ArrayXd y = widened(buffers.in[2], op.dtype, op.out_features).replicate(op.rows, 1);
@@ -114,7 +114,7 @@ void normalize(const BatchNorm& op, const Buffers& buffers) {
   }
 }
 
-void soften(const Softmax& op, const Buffers& buffers) {
+void soften(const AxisSoftmax& op, const Buffers& buffers) {
   const int64_t length = op.x.shape[op.axis];
   const int64_t inner = op.x.strides()[op.axis];
   const int64_t lines = op.x.shape.elements() / length;
@@ -141,8 +141,8 @@ Kernel kernel_for(const Elementwise& op) {
   return {"elementwise", std::bind_front(map_elements, op)};
 }
 Kernel kernel_for(const BatchNorm& op) { return {"batch_norm", std::bind_front(normalize, op)}; }
-Kernel kernel_for(const Softmax& op) { return {"softmax", std::bind_front(soften, op)}; }
-Kernel kernel_for(const Linear& op) { return {"linear", std::bind_front(multiply, op)}; }
+Kernel kernel_for(const AxisSoftmax& op) { return {"softmax", std::bind_front(soften, op)}; }
+Kernel kernel_for(const InnerProduct& op) { return {"linear", std::bind_front(multiply, op)}; }
 Kernel kernel_for(const Conv& op) { return {"conv", std::bind_front(convolve, op)}; }
 
 }  // namespace tarn::reference

@@ -1,0 +1,82 @@
+#pragma once
+
+// Each keeps its input's shape. `inplace` is there so that PyTorch's settings load; no layer ever
+// overwrites its input.
+
+#include "tarn/nn/module.hpp"
+
+namespace tarn::nn {
+
+struct ReLUConfig {
+  bool inplace = false;
+
+  static std::string type() { return "ReLU"; }
+  Fields fields();
+  static Tensor apply(const Tensor& x);
+  TARN_CONFIG(ReLUConfig, PlainLayer<ReLUConfig>)
+};
+
+struct ReLU6Config {
+  bool inplace = false;
+
+  static std::string type() { return "ReLU6"; }
+  Fields fields();
+  static Tensor apply(const Tensor& x);
+  TARN_CONFIG(ReLU6Config, PlainLayer<ReLU6Config>)
+};
+
+struct LeakyReLUConfig {
+  double negative_slope = 0.01;
+  bool inplace = false;
+
+  static std::string type() { return "LeakyReLU"; }
+  Fields fields();
+  Tensor apply(const Tensor& x) const;
+  TARN_CONFIG(LeakyReLUConfig, PlainLayer<LeakyReLUConfig>)
+};
+
+struct SiLUConfig {
+  bool inplace = false;
+
+  static std::string type() { return "SiLU"; }
+  Fields fields();
+  static Tensor apply(const Tensor& x);
+  TARN_CONFIG(SiLUConfig, PlainLayer<SiLUConfig>)
+};
+
+struct GELUConfig {
+  /// "none" or "tanh".
+  std::string approximate = "none";
+
+  static std::string type() { return "GELU"; }
+  Fields fields();
+  Tensor apply(const Tensor& x) const;
+  TARN_CONFIG(GELUConfig, PlainLayer<GELUConfig>)
+};
+
+struct SigmoidConfig {
+  static std::string type() { return "Sigmoid"; }
+  static Fields fields() { return {}; }
+  static Tensor apply(const Tensor& x);
+  TARN_CONFIG(SigmoidConfig, PlainLayer<SigmoidConfig>)
+};
+
+struct SoftmaxConfig {
+  /// Without it, PyTorch's rule: axis 0 of an input with 1 or 3 axes, and otherwise axis 1.
+  std::optional<int64_t> dim{};
+
+  static std::string type() { return "Softmax"; }
+  Fields fields();
+  Tensor apply(const Tensor& x) const;
+  TARN_CONFIG(SoftmaxConfig, PlainLayer<SoftmaxConfig>)
+};
+
+using ReLU = PlainLayer<ReLUConfig>;
+using ReLU6 = PlainLayer<ReLU6Config>;
+using LeakyReLU = PlainLayer<LeakyReLUConfig>;
+using SiLU = PlainLayer<SiLUConfig>;
+using GELU = PlainLayer<GELUConfig>;
+using Sigmoid = PlainLayer<SigmoidConfig>;
+using Softmax = PlainLayer<SoftmaxConfig>;
+
+}  // namespace tarn::nn

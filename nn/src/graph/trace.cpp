@@ -1,0 +1,105 @@
+#include "nn/src/graph/trace.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "core/src/text.hpp"
+
+namespace tarn::nn {
+namespace {
+
+struct Recorder {
+  Graph graph;
+  std::unordered_map<const void*, NodeId> known;
+  std::size_t call = 0;
+  int depth = 0;
+
+  NodeId add(Node::Action action, std::vector<NodeId> inputs, const Tensor& value) {
+    graph.nodes.push_back({std::move(action), std::move(inputs), value, call});
+    return known[value.identity()] = graph.nodes.size() - 1;
+  }
+
+  NodeId node_of(const Tensor& tensor) {
+    const auto found = known.find(tensor.identity());
+    return found != known.end() ? found->second : add(Node::Constant{}, {}, tensor);
+  }
+};
+
+thread_local Recorder* recorder = nullptr;
+thread_local const Running* innermost = nullptr;
+
+}  // namespace
+
+Graph trace(const Module& model, const TensorType& input) {
+  const Tensor x = Tensor::placeholder(input);
+  Recorder own;
+  own.add(Node::Input{}, {}, x);
+  const auto restore = [outer = std::exchange(recorder, &own),
+                        caller = std::exchange(innermost, nullptr)] {
+    recorder = outer;
+    innermost = caller;
+  };
+  try {
+    model.forward(x);
+  } catch (const InvalidArgument&) {
+    own.graph.error = std::current_exception();
+  } catch (...) {
+    restore();
+    throw;
+  }
+  restore();
+  return std::move(own.graph);
+}
+
+Tensor record(Node::Action action, std::span<const Tensor> inputs, const TensorType& type) {
+  Tensor result = Tensor::placeholder(type);
+  if (recorder != nullptr) {
+    std::vector<NodeId> ids;
+    for (const Tensor& input : inputs) ids.push_back(recorder->node_of(input));
+    recorder->add(std::move(action), std::move(ids), result);
+  }
+  return result;
+}
+
+std::string place_of(const Module& module, const std::string& path) {
+  const std::string& name = path.empty() ? module.name() : path;
+  return printable(name.empty() ? module.shown_type()
+                                : fmt::format("{} ({})", name, module.shown_type()));
+}
+
+Running::Running(const Module& module) : module_(module), caller_(innermost) {
+  if (recorder != nullptr) {
+    recorder->graph.calls.push_back({&module, path(), recorder->depth++});
+    outer_call_ = std::exchange(recorder->call, recorder->graph.calls.size() - 1);
+  }
+  innermost = this;
+}
+
+Running::~Running() {
+  innermost = caller_;
+  if (recorder != nullptr) {
+    recorder->call = outer_call_;
+    --recorder->depth;
+  }
+}
+
+Tensor Running::returns(Tensor output) const {
+  if (recorder != nullptr) recorder->graph.calls[recorder->call].output = recorder->node_of(output);
+  return output;
+}
+
+void Running::fails(Error& error) const {
+  if (recorder != nullptr && (!error.located() || recorder->call > recorder->graph.failed_call)) {
+    recorder->graph.failed_call = recorder->call;
+  }
+  if (!error.located()) error.locate(place_of(module_, path()));
+}
+
+std::string Running::path() const {
+  if (caller_ == nullptr) return "";
+  const std::string above = caller_->path();
+  return above.empty() ? module_.name() : above + "." + module_.name();
+}
+
+}  // namespace tarn::nn

@@ -1,0 +1,211 @@
+#include "nn/src/model_file/builder.hpp"
+
+#include <fmt/core.h>
+
+#include "core/src/text.hpp"
+#include "nn/src/config/read_fields.hpp"
+#include "nn/src/model_file/blocks.hpp"
+#include "nn/src/model_file/registry.hpp"
+#include "tarn/nn/containers.hpp"
+
+namespace tarn::nn {
+namespace {
+
+constexpr int most_layers = 1'000'000;
+constexpr int deepest_nesting = 64;
+
+/// How deep a layer lies.
+struct Depth {
+  int containers = 0;
+  int blocks = 0;
+};
+
+class Builder {
+ public:
+  Builder(const Json& file, std::string_view root_type)
+      : file_(file), root_type_(root_type), blocks_(read_blocks(file)) {
+    for (LayerType& type : layer_types()) layers_.emplace(lower_case(type.name), std::move(type));
+    for (const std::string& name : container_types)
+      layers_.emplace(lower_case(name), LayerType{name, {}});
+    for (const auto& [key, block] : blocks_) {
+      if (layers_.contains(key))
+        throw InvalidArgument("/blocks: " + in_quotes(block.name) +
+                              " is a layer type already; rename the block");
+    }
+  }
+
+  AnyModule build() {
+    check_limits({&file_}, {});
+    return build({&file_}, "");
+  }
+
+ private:
+  std::string type_of(Value layer) const {
+    return type_name(*layer["type"].json, layer.json == &file_ ? root_type_ : "");
+  }
+
+  /// Walks the expanded model without building it, so that one past the limits is refused at once.
+  void check_limits(Value layer, Depth depth) {
+    if (!layer.json->is_object()) return;
+    const Json& written = *layer["type"].json;
+    const auto block =
+        blocks_.find(lower_case(written.is_string() ? written.get<std::string>() : root_type_));
+    if (block != blocks_.end()) {
+      for (const Scope* outer = layer.scope; outer != nullptr; outer = outer->use.scope) {
+        if (outer->block == &block->second)
+          throw InvalidArgument("/blocks: " + in_quotes(block->second.name) + " contains itself");
+      }
+      if (++depth.blocks > 4 * deepest_nesting)
+        throw InvalidArgument(
+            fmt::format("blocks are nested deeper than the limit of {}", 4 * deepest_nesting));
+      if (++block_uses_ > 4 * most_layers)
+        throw InvalidArgument(
+            fmt::format("blocks are used more often than the limit of {} times", 4 * most_layers));
+      const Scope scope{&block->second, layer};
+      return check_limits({scope.block->definition, &scope}, depth);
+    }
+    if (depth.containers++ > deepest_nesting)
+      throw InvalidArgument(
+          fmt::format("layers are nested deeper than the limit of {}", deepest_nesting));
+    if (layer_count_++ > most_layers)
+      throw InvalidArgument(fmt::format(
+          "with its blocks expanded, the model has more than the limit of {} layers", most_layers));
+    for (const char* key : {"layers", "branches"}) {
+      const Value list = layer[key];
+      for (std::size_t i = 0; list.json->is_array() && i < list.json->size(); ++i)
+        check_limits(list[i], depth);
+    }
+    for (const char* key : {"shortcut", "activation"}) check_limits(layer[key], depth);
+  }
+
+  AnyModule build(Value layer, const std::string& pointer) {
+    std::string type;
+    const Json& name = *layer["name"].json;
+    try {
+      if (!layer.json->is_object())
+        throw InvalidArgument(shown(*layer.json) +
+                              R"( is not a layer; write an object such as {"type": "ReLU"})");
+      type = type_of(layer);
+      if (!name.is_null() && !name.is_string())
+        throw InvalidArgument("name: " + shown(name) + " is not a string");
+      AnyModule module = build_typed(layer, type, pointer);
+      if (name.is_string()) module->set_name(name.get<std::string>());
+      return module;
+    } catch (Error& error) {
+      const std::string what =
+          printable(type.substr(0, 80)) +
+          (name.is_string() ? (type.empty() ? "" : " ") + in_quotes(name.get<std::string>()) : "");
+      const std::string place = pointer.empty() || what.empty()
+                                    ? printable(pointer) + what
+                                    : fmt::format("{} ({})", printable(pointer), what);
+      if (!placed_ && !place.empty()) error.locate(place);
+      placed_ = true;
+      throw;
+    }
+  }
+
+  AnyModule build_typed(Value layer, const std::string& type, const std::string& pointer) {
+    Keys keys{"type", "name"};
+    if (layer.json == &file_) keys.insert(keys.end(), file_keys.begin(), file_keys.end());
+    const std::string key = lower_case(type);
+    if (const auto block = blocks_.find(key); block != blocks_.end())
+      return use_block(block->second, layer, pointer, keys);
+    if (key == "sequential") return with_children(Sequential(), layer, pointer, "layers", keys);
+    if (key == "residual") return residual(layer, pointer, keys);
+    if (key == "concat") {
+      keys.emplace_back("axis");
+      const Json& axis = *layer["axis"].json;
+      return with_children(
+          Concat(axis.is_null() ? 1 : at_place("axis", [&] { return whole_number(axis); })), layer,
+          pointer, "branches", keys);
+    }
+    const auto found = layers_.find(key);
+    if (found == layers_.end()) throw InvalidArgument(unknown_type(*layer.json, type));
+
+    Json settings = Json::object();
+    for (const auto& item : layer.json->items()) {
+      if (std::ranges::count(keys, item.key()) == 0)
+        settings[item.key()] = layer[item.key()].expanded();
+    }
+    return *found->second.make(
+        [&](const Fields& fields) {  // NOLINT(bugprone-unchecked-optional-access): it builds
+          read_fields(settings, fields, keys);
+          return true;
+        });
+  }
+
+  AnyModule use_block(const Block& block, Value layer, const std::string& pointer, Keys keys) {
+    keys.insert(keys.end(), block.parameters.begin(), block.parameters.end());
+    require_known_keys(*layer.json, keys);
+    for (const std::string& parameter : block.parameters) {
+      if (!layer.json->contains(parameter))
+        throw InvalidArgument(
+            fmt::format("{} is missing; the block needs it", in_quotes(parameter)));
+    }
+    const Scope scope{&block, layer};
+    AnyModule module = build({block.definition, &scope},
+                             pointer + (pointer.empty() ? "" : " > ") + "/blocks/" + block.name);
+    if (!module->children().empty()) module->set_shown_type(block.name);
+    return module;
+  }
+
+  template <class Kind>
+  Kind with_children(Kind container, Value layer, const std::string& pointer,
+                     const std::string& key, Keys keys) {
+    keys.push_back(key);
+    require_known_keys(*layer.json, keys);
+    const Value list = layer[key];
+    if (!list.json->is_array())
+      throw InvalidArgument(fmt::format("\"{}\" must be a list of layers", key));
+    for (std::size_t i = 0; i < list.json->size(); ++i)
+      container.add(build(list[i], fmt::format("{}/{}/{}", pointer, key, i)));
+    return container;
+  }
+
+  Residual residual(Value layer, const std::string& pointer, Keys keys) {
+    keys.insert(keys.end(), {"shortcut", "activation"});
+    Residual result = with_children(Residual(), layer, pointer, "layers", keys);
+    for (const auto& [key, set] : {std::pair("shortcut", &Residual::set_shortcut),
+                                   std::pair("activation", &Residual::set_activation)}) {
+      if (layer[key].json->is_null()) continue;
+      AnyModule child = build(layer[key], pointer + "/" + key);
+      std::string name = child->name().empty() ? key : child->name();
+      (result.*set)(std::move(name), std::move(child));
+    }
+    return result;
+  }
+
+  std::string unknown_type(const Json& layer, const std::string& type) const {
+    if (lower_case(type).find("pooling") != std::string::npos || layer.contains("pool_size") ||
+        layer.contains("class_name")) {
+      return "these are Keras's names" + std::string(keras_advice);
+    }
+    if (type.empty()) {
+      return &layer == &file_
+                 ? R"("type" is missing; add it, or for a file saved by Burn pass it with --type)"
+                 : R"("type" is missing)";
+    }
+    Keys names;
+    for (const auto& item : blocks_) names.push_back(item.second.name);
+    for (const auto& item : layers_) names.push_back(item.second.name);
+    return "unknown type " + in_quotes(type) + suggestion(type, names);
+  }
+
+  const Json& file_;
+  std::string root_type_;
+  Blocks blocks_;
+  /// By name in lower case.
+  std::map<std::string, LayerType> layers_;
+  int layer_count_ = 0;
+  int block_uses_ = 0;
+  /// Whether the error on its way out has its place yet.
+  bool placed_ = false;
+};
+
+}  // namespace
+
+AnyModule build_model(const Json& file, std::string_view type) {
+  return Builder(file, type).build();
+}
+
+}  // namespace tarn::nn

@@ -1,0 +1,148 @@
+#include "tarn/nn/model_file.hpp"
+
+#include <fmt/format.h>
+
+#include "core/src/files/file.hpp"
+#include "nn/src/config/fields.hpp"
+#include "nn/src/config/read_fields.hpp"
+#include "nn/src/model_file/builder.hpp"
+#include "tarn/nn/containers.hpp"
+
+namespace tarn::nn {
+namespace {
+
+Shape read_size(const Json& value) {
+  if (value.is_null()) return {};
+  Shape size = read_shape(value.is_array() ? value : Json::array({value}));
+  if (size.empty() || size.size() > 2 || size.elements() == 0) {
+    throw InvalidArgument(shown(value) + " is not one positive length, or a height and a width");
+  }
+  return size;
+}
+
+std::vector<double> read_per_channel(const Json& value) {
+  if (value.is_null()) return {};
+  const Json list = value.is_array() ? value : Json::array({value});
+  if (list.empty() || list.size() > 4 || !std::ranges::all_of(list, &Json::is_number)) {
+    throw InvalidArgument(shown(value) + " is not one number, or one for each channel");
+  }
+  return list.get<std::vector<double>>();
+}
+
+PictureSettings read_picture(const Json& object) {
+  if (object.is_null()) return {};
+  if (!object.is_object()) throw InvalidArgument(shown(object) + " is not an object");
+  require_known_keys(object, {"resize", "crop", "mean", "std"});
+  const auto read = [&](const char* key, auto reader) {
+    return at_place(key, [&] { return reader(object.value(key, Json())); });
+  };
+  PictureSettings settings{read("resize", read_size), read("crop", read_size),
+                           read("mean", read_per_channel), read("std", read_per_channel)};
+  if (std::ranges::any_of(settings.std, [](double value) { return value <= 0; }))
+    throw InvalidArgument("std: it must be positive");
+  return settings;
+}
+
+std::string picture_members(const PictureSettings& picture) {
+  std::vector<std::string> members;
+  const auto add = [&](std::string_view key, const auto& values) {
+    if (!values.empty())
+      members.push_back(fmt::format(R"("{}": [{}])", key, fmt::join(values, ", ")));
+  };
+  add("resize", picture.resize);
+  add("crop", picture.crop);
+  add("mean", picture.mean);
+  add("std", picture.std);
+  return fmt::format("{}", fmt::join(members, ", "));
+}
+
+/// One layer to a line. `extra` follows the name.
+std::string layer_json(const Module& module, const std::string& indent,
+                       const std::string& extra = "") {
+  std::string text = R"({"type": )" + json_string(module.type());
+  if (!module.name().empty()) text += R"(, "name": )" + json_string(module.name());
+  text += extra;
+  if (const std::vector<Setting> settings = module.settings(); !settings.empty())
+    text += ", " + json_members(settings, ", ");
+  if (dynamic_cast<const Container*>(&module) == nullptr) return text + "}";
+
+  const auto* residual = dynamic_cast<const Residual*>(&module);
+  const std::string deeper = indent + "  ";
+  std::string list;
+  std::string roles;
+  for (const AnyModule& child : module.children()) {
+    if (residual != nullptr &&
+        (&*child == residual->shortcut() || &*child == residual->activation())) {
+      roles += fmt::format(",\n{}\"{}\": {}", deeper,
+                           &*child == residual->shortcut() ? "shortcut" : "activation",
+                           layer_json(*child, deeper));
+    } else {
+      list += (list.empty() ? "\n" : ",\n") + deeper + layer_json(*child, deeper);
+    }
+  }
+  return fmt::format(R"({}, "{}": [{}]{}}})", text,
+                     module.type() == "Concat" ? "branches" : "layers", list, roles);
+}
+
+/// The input channels of the first layer that fixes them, or 0.
+int64_t fixed_channels(const Module& module) {
+  for (const Setting& setting : module.settings()) {
+    if (setting.key == "in_channels" || setting.key == "num_features")
+      return whole_number(parse_json(setting.json));
+  }
+  for (const AnyModule& child : module.children()) {
+    if (const int64_t channels = fixed_channels(*child)) return channels;
+  }
+  return 0;
+}
+
+}  // namespace
+
+ModelFile ModelFile::from_json(std::string_view json, std::string_view type) {
+  const Json file = parse_json(json);
+  ModelFile result{build_model(file, type)};
+  if (const Json shape = file.value("input_shape", Json()); !shape.is_null()) {
+    result.input_shape = at_place("/input_shape", [&] { return read_shape(shape); });
+  }
+  result.picture =
+      at_place("/picture", [&] { return read_picture(file.value("picture", Json())); });
+  return result;
+}
+
+ModelFile ModelFile::load(const std::filesystem::path& path, std::string_view type) {
+  return in_file(path, [&] { return from_json(read_file(path, most_json_bytes), type); });
+}
+
+std::string ModelFile::to_json() const {
+  std::string extra;
+  if (input_shape) extra += R"(, "input_shape": )" + to_string(*input_shape);
+  if (const std::string members = picture_members(picture); !members.empty())
+    extra += ",\n  \"picture\": {" + members + "}";
+  return layer_json(*model, "", extra);
+}
+
+void ModelFile::save(const std::filesystem::path& path) const {
+  const std::string json = to_json() + '\n';
+  // What could not be loaded again, such as a module of an unregistered type, must not replace a
+  // file.
+  at_place(printable(path.string()) + " would not load", [&] { from_json(json); });
+  write_file(path, json);
+}
+
+Tensor ModelFile::load_picture(const std::filesystem::path& path) const {
+  int64_t channels = fixed_channels(*model);
+  if (const auto per_channel =
+          std::ssize(picture.mean) > 1 ? std::ssize(picture.mean) : std::ssize(picture.std);
+      channels == 0 && per_channel > 1) {
+    channels = per_channel;
+  }
+  if (channels == 0 && model->parameter_count() > 0 && input_shape && input_shape->rank() == 4)
+    channels = (*input_shape)[1];
+  if (channels > 4)
+    throw InvalidArgument(fmt::format(
+        "the model takes {} channels, which no picture has; pass a .npy file", channels));
+  const Tensor loaded = tarn::load_picture(path, static_cast<int>(channels));
+  return in_file(path, [&] { return picture.apply(loaded); });
+}
+
+}  // namespace tarn::nn

@@ -1,0 +1,87 @@
+// Resizing and cropping as torchvision does them, so that pretrained models see what they expect.
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "tarn/nn/model_file.hpp"
+
+namespace tarn::nn {
+namespace {
+
+/// Resizes the last axis to `length` with an antialiased triangle filter, keeps `kept` cells in the
+/// middle, and swaps the last two axes. Cells that are cropped are never computed.
+Tensor resize_rows(const Tensor& picture, int64_t length, int64_t kept) {
+  const int64_t input = picture.shape()[3];
+  const int64_t rows = picture.shape()[2];
+  const int64_t channels = picture.shape()[1];
+  const double scale = static_cast<double>(input) / static_cast<double>(length);
+  const double radius = std::max(scale, 1.0);
+  const double first_kept = std::nearbyint(static_cast<double>(length - kept) / 2);
+
+  Tensor result({{1, channels, kept, rows}}, Device());
+  const auto* from = picture.data<float>();
+  auto* to = result.data<float>();
+  for (int64_t cell = 0; cell < kept; ++cell) {
+    const double centre = (first_kept + static_cast<double>(cell) + 0.5) * scale;
+    const int64_t begin = std::max<int64_t>(0, std::llround(centre - radius));
+    std::vector<double> weights;
+    double total = 0;
+    for (int64_t tap = begin; tap < std::min<int64_t>(input, std::llround(centre + radius));
+         ++tap) {
+      total += weights.emplace_back(
+          std::max(0.0, 1 - std::abs(static_cast<double>(tap) + 0.5 - centre) / radius));
+    }
+    for (int64_t row = 0; row < channels * rows; ++row) {
+      double sum = 0;
+      for (std::size_t i = 0; i < weights.size(); ++i)
+        sum += weights[i] * from[row * input + begin + i];
+      to[(row / rows * kept + cell) * rows + row % rows] = static_cast<float>(sum / total);
+    }
+  }
+  return result;
+}
+
+double for_channel(const std::vector<double>& values, int64_t channel, int64_t channels,
+                   double otherwise) {
+  if (values.size() > 1 && std::ssize(values) != channels) {
+    throw InvalidArgument(fmt::format(
+        "the picture has {} channels, but its mean or std has {} values", channels, values.size()));
+  }
+  return values.empty() ? otherwise : values[channel % values.size()];
+}
+
+}  // namespace
+
+Tensor PictureSettings::apply(const Tensor& picture) const {
+  const Shape& shape = picture.shape();
+  if (shape.rank() != 4 || shape[0] != 1 || shape.elements() == 0) {
+    throw InvalidArgument(
+        fmt::format("a picture has the shape [1, C, H, W], not {}", to_string(shape)));
+  }
+  Shape size = resize.size() == 2 ? resize : Shape{shape[2], shape[3]};
+  if (resize.size() == 1) {
+    const int64_t shorter = std::min(shape[2], shape[3]);
+    for (int64_t& side : size) side = checked_mul(side, resize[0]) / shorter;
+  }
+  const Shape kept = crop.empty() ? size : Shape{crop.front(), crop.back()};
+  if (kept[0] > size[0] || kept[1] > size[1]) {
+    throw InvalidArgument(fmt::format("cannot crop {} from a picture of {}; set resize",
+                                      to_string(kept), to_string(size)));
+  }
+  const Tensor dense = picture.to(Device()).to(DType::f32).to(MemoryFormat::channels_first);
+  Tensor result = resize.empty() && crop.empty()
+                      ? dense.clone()
+                      : resize_rows(resize_rows(dense, size[1], kept[1]), size[0], kept[0]);
+
+  const int64_t cells = kept.elements();
+  for (int64_t channel = 0; channel < shape[1]; ++channel) {
+    const double centre = for_channel(mean, channel, shape[1], 0);
+    const double spread = for_channel(std, channel, shape[1], 1);
+    for (float& value : std::span(result.data<float>() + channel * cells, cells))
+      value = static_cast<float>((value - centre) / spread);
+  }
+  return result;
+}
+
+}  // namespace tarn::nn

@@ -1,0 +1,205 @@
+#include "tarn/nn/module.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ostream>
+
+#include "core/src/text.hpp"
+#include "nn/src/graph/trace.hpp"
+#include "nn/src/modules/display.hpp"
+
+namespace tarn::nn {
+namespace {
+
+/// Runs `work` as `module`, whose path goes in front of any error.
+Tensor run_as(const Module& module, auto work) {
+  const Running running(module);
+  try {
+    return running.returns(work());
+  } catch (Error& error) {
+    running.fails(error);
+    throw;
+  }
+}
+
+void display(const Module& module, const std::string& indent, std::string& out) {
+  out += printable(module.shown_type());
+  const int64_t parameters = module.parameter_count();
+  const std::string count = parameters > 0 ? fmt::format("params: {}", parameters) : "";
+  if (module.children().empty()) {
+    const std::string settings = display_settings(module);
+    if (settings.empty() && count.empty()) return;
+    out +=
+        fmt::format(" {{{}{}{}}}", settings, settings.empty() || count.empty() ? "" : ", ", count);
+    return;
+  }
+  const std::string deeper = indent + "  ";
+  out += " {\n";
+  for (const Setting& setting : module.settings())
+    out += fmt::format("{}{}: {}\n", deeper, setting.label, setting.display);
+  for (const AnyModule& child : module.children()) {
+    out += fmt::format("{}{}: ", deeper, printable(child->name()));
+    display(*child, deeper, out);
+    out += '\n';
+  }
+  if (!count.empty()) out += deeper + count + '\n';
+  out += indent + '}';
+}
+
+}  // namespace
+
+AnyModule::AnyModule(const AnyModule& other) : AnyModule(other->copy_(*other)) {}
+AnyModule::AnyModule(AnyModule&& other) noexcept = default;
+AnyModule::~AnyModule() = default;
+
+AnyModule& AnyModule::operator=(AnyModule other) noexcept {
+  module_ = std::move(other.module_);
+  return *this;
+}
+
+int64_t Saved::bytes() const {
+  int64_t total = 0;
+  for (const Tensor& tensor : tensors) total += tensor.type().bytes();
+  for (const Saved& child : children) total += child.bytes();
+  return total;
+}
+
+Tensor Module::forward(const Tensor& x) const {
+  return run_as(*this, [&] {
+    if (!x.is_placeholder()) {
+      require_weights();
+    } else if (const std::optional<Shape> shape = output_shape(x.shape())) {
+      return record(Node::Opaque{this}, {&x, 1}, {*shape, x.dtype()});
+    }
+    return compute(x);
+  });
+}
+
+Tensor Module::forward(const Tensor& x, Saved& saved) const {
+  return run_as(*this, [&] {
+    require_weights();
+    Saved fresh{.input = x.type()};
+    Tensor y = compute_and_save(x, fresh);
+    fresh.output = y.shape();
+    saved = std::move(fresh);
+    return y;
+  });
+}
+
+Tensor Module::backward(const Saved& saved, const Tensor& dy) const {
+  Tensor dx(saved.input, dy.device());
+  backward(saved, dy, dx);
+  return dx;
+}
+
+void Module::backward(const Saved& saved, const Tensor& dy, const Tensor& dx, double factor) const {
+  run_as(*this, [&] {
+    if (!saved.output) throw InvalidArgument("nothing was saved; call forward(x, saved) first");
+    if (dy.shape() != *saved.output) {
+      throw InvalidArgument(fmt::format("the gradient has shape {}, but the output had {}",
+                                        to_string(dy.shape()), to_string(*saved.output)));
+    }
+    if (dx.shape() != saved.input.shape) {
+      throw InvalidArgument(fmt::format("dx has shape {}, but the input had {}",
+                                        to_string(dx.shape()), to_string(saved.input.shape)));
+    }
+    compute_gradient(saved, dy, dx, factor);
+    return dx;
+  });
+}
+
+void Module::compute_gradient(const Saved& /*saved*/, const Tensor& /*dy*/, const Tensor& /*dx*/,
+                              double /*factor*/) const {
+  throw Unsupported("this layer runs for inference only, and has no backward pass");
+}
+
+void Module::require_weights() const {
+  for (const Parameter& own : parameters_) {
+    if (own.value.is_placeholder()) throw InvalidArgument(std::string(no_weights));
+  }
+}
+
+void Module::to(const Device& device) {
+  each_parameter([&](const std::string&, Parameter& each) {
+    each.value = each.value.is_placeholder() ? Tensor::placeholder(each.value.type(), device)
+                                             : each.value.to(device);
+  });
+}
+
+void Module::to(DType dtype) {
+  if (!is_floating(dtype))
+    throw InvalidArgument(fmt::format("weights cannot be {}", to_string(dtype)));
+  each_parameter([&](const std::string&, Parameter& each) {
+    Tensor& value = each.value;
+    value = value.is_placeholder() ? Tensor::placeholder({value.shape(), dtype}, value.device())
+                                   : value.to(dtype);
+  });
+}
+
+std::optional<AnyModule> Module::copy() const {
+  return copy_ != nullptr ? std::optional(copy_(*this)) : std::nullopt;
+}
+
+const Module& Module::child(std::string_view name) const {
+  const auto found = child_positions_.find(name);
+  if (found == child_positions_.end())
+    throw InvalidArgument("there is no child " + in_quotes(name));
+  return *children_[found->second];
+}
+
+const Tensor& Module::parameter(std::string_view name) const {
+  const auto found = std::ranges::find(parameters_, name, &Parameter::name);
+  if (found == parameters_.end()) throw InvalidArgument("there is no parameter " + in_quotes(name));
+  return found->value;
+}
+
+int64_t Module::parameter_count() const {
+  int64_t count = 0;
+  for (const Parameter& own : parameters_)
+    count = checked_add(count, own.learned ? own.value.shape().elements() : 0);
+  for (const AnyModule& each : children_) count = checked_add(count, each->parameter_count());
+  return count;
+}
+
+void Module::each_parameter(const std::function<void(const std::string&, Parameter&)>& visit,
+                            const std::string& prefix) {
+  for (Parameter& own : parameters_) visit(prefix + own.name, own);
+  for (AnyModule& each : children_) each->each_parameter(visit, prefix + each->name() + ".");
+}
+
+std::vector<std::pair<std::string, const Parameter*>> Module::parameters() const {
+  std::vector<std::pair<std::string, const Parameter*>> all;
+  // The walk changes nothing.
+  const_cast<Module*>(this)->each_parameter(
+      [&](const std::string& path, Parameter& each) { all.emplace_back(path, &each); });
+  return all;
+}
+
+void Module::add_child(std::string name, AnyModule child) {
+  if (name.empty()) throw InvalidArgument("a layer's name must not be empty");
+  if (!child_positions_.emplace(name, children_.size()).second) {
+    throw InvalidArgument(fmt::format("two layers are named {}; rename one", in_quotes(name)));
+  }
+  child->set_name(std::move(name));
+  children_.push_back(std::move(child));
+}
+
+std::string display_settings(const Module& module) {
+  std::string text;
+  for (const Setting& setting : module.settings())
+    text += fmt::format("{}{}: {}", text.empty() ? "" : ", ", setting.label, setting.display);
+  return text;
+}
+
+std::string to_string(const Module& module) {
+  std::string text;
+  display(module, "", text);
+  return text;
+}
+
+std::ostream& operator<<(std::ostream& out, const Module& module) {
+  return out << to_string(module);
+}
+
+}  // namespace tarn::nn

@@ -1,0 +1,146 @@
+#include <fmt/core.h>
+
+#include "nn/src/config/fields.hpp"
+#include "tarn/nn/pool.hpp"
+
+namespace tarn::nn {
+namespace {
+
+Field strides_field(std::span<int64_t> extents) {
+  // Burn spells the key without the s in 1-D, and always in the display.
+  const bool one_axis = extents.size() == 1;
+  return {.key = one_axis ? "stride" : "strides",
+          .member = extents,
+          .about = "The step from one window to the next.",
+          .least = 1,
+          .alias = one_axis ? "strides" : "stride",
+          .label = "stride",
+          .follows = "kernel_size"};
+}
+
+Field ceil_mode_field(bool& ceil_mode) {
+  return {.key = "ceil_mode",
+          .member = &ceil_mode,
+          .about = "Keeps a last window that hangs past the end."};
+}
+
+/// `axis_for(position, length)` gives each pooled axis.
+Pooling each_axis(PoolKind kind, int rank, const Shape& input, auto axis_for) {
+  if (input.rank() < rank) {
+    throw InvalidArgument(
+        fmt::format("the input {} has too few axes; {}-D pooling needs at least {}",
+                    to_string(input), rank, rank));
+  }
+  Pooling pooling{.kind = kind, .rank = rank};
+  for (int i = 0; i < rank; ++i) {
+    const int axis = input.rank() - rank + i;
+    try {
+      pooling.pooled_axes()[i] = axis_for(i, input[axis]);
+    } catch (const InvalidArgument& error) {
+      throw InvalidArgument(
+          fmt::format("axis {} of the input {}: {}", axis, to_string(input), error.what()));
+    }
+  }
+  return pooling;
+}
+
+template <class Windowed>
+Pooling sliding(PoolKind kind, const Windowed& config, const Shape& input) {
+  return each_axis(kind, Windowed::rank, input, [&](int i, int64_t length) {
+    const Axis window{.input = length,
+                      .kernel = config.kernel_size[i],
+                      .stride = config.strides[i],
+                      .dilation = config.dilation[i]};
+    return config.padding.resolve(window, i, Windowed::rank, config.ceil_mode);
+  });
+}
+
+}  // namespace
+
+template <int Rank>
+Fields AvgPoolConfig<Rank>::fields() {
+  return {kernel_size_field(kernel_size.values),
+          strides_field(strides.values),
+          padding_field(padding, Rank),
+          {.key = "count_include_pad",
+           .member = &count_include_pad,
+           .about = "Counts the padding in the divisor."},
+          ceil_mode_field(ceil_mode),
+          dilation_field(dilation.values, Field::when_set),
+          {.key = "divisor_override",
+           .member = &divisor_override,
+           .about = "Divides every sum by this instead.",
+           .presence = Field::when_set,
+           .least = 1}};
+}
+
+template <int Rank>
+Pooling AvgPoolConfig<Rank>::resolve(const Shape& input) const {
+  if (divisor_override.value_or(1) < 1) this->check();
+  Pooling pooling = sliding(PoolKind::average, *this, input);
+  pooling.count_include_pad = count_include_pad;
+  pooling.divisor_override = divisor_override.value_or(0);
+  return pooling;
+}
+
+template <int Rank>
+Fields MaxPoolConfig<Rank>::fields() {
+  return {kernel_size_field(kernel_size.values), strides_field(strides.values),
+          padding_field(padding, Rank), dilation_field(dilation.values),
+          ceil_mode_field(ceil_mode)};
+}
+
+template <int Rank>
+Pooling MaxPoolConfig<Rank>::resolve(const Shape& input) const {
+  return sliding(PoolKind::max, *this, input);
+}
+
+template <int Rank>
+Fields LpPoolConfig<Rank>::fields() {
+  return {kernel_size_field(kernel_size.values),
+          strides_field(strides.values),
+          {.key = "p", .member = &p, .about = "The exponent of the norm.", .least = 1},
+          ceil_mode_field(ceil_mode),
+          padding_field(padding, Rank, Field::when_set),
+          dilation_field(dilation.values, Field::when_set)};
+}
+
+template <int Rank>
+Pooling LpPoolConfig<Rank>::resolve(const Shape& input) const {
+  Pooling pooling = sliding(PoolKind::lp, *this, input);
+  pooling.p = p;
+  return pooling;
+}
+
+template <int Rank, PoolKind Kind>
+Fields AdaptivePoolConfig<Rank, Kind>::fields() {
+  return {{.key = "output_size",
+           .member = output_size.values,
+           .about = "The number of bins.",
+           .presence = Field::required,
+           .least = 1}};
+}
+
+template <int Rank, PoolKind Kind>
+Pooling AdaptivePoolConfig<Rank, Kind>::resolve(const Shape& input) const {
+  return each_axis(Kind, Rank, input,
+                   [&](int i, int64_t length) { return Axis::bins(length, output_size[i]); });
+}
+
+template struct AvgPoolConfig<1>;
+template struct AvgPoolConfig<2>;
+template struct AvgPoolConfig<3>;
+template struct MaxPoolConfig<1>;
+template struct MaxPoolConfig<2>;
+template struct MaxPoolConfig<3>;
+template struct LpPoolConfig<1>;
+template struct LpPoolConfig<2>;
+template struct LpPoolConfig<3>;
+template struct AdaptivePoolConfig<1, PoolKind::average>;
+template struct AdaptivePoolConfig<2, PoolKind::average>;
+template struct AdaptivePoolConfig<3, PoolKind::average>;
+template struct AdaptivePoolConfig<1, PoolKind::max>;
+template struct AdaptivePoolConfig<2, PoolKind::max>;
+template struct AdaptivePoolConfig<3, PoolKind::max>;
+
+}  // namespace tarn::nn
