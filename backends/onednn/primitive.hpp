@@ -1,0 +1,63 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "backends/onednn/versions.hpp"
+#include "tarn/backend.hpp"
+
+namespace tarn::onednn {
+
+using Dims = dnnl::memory::dims;
+using Tag = dnnl::memory::format_tag;
+
+/// oneDNN 2.6 computes some offsets in 32 bits, so no call gets a tensor this large.
+inline constexpr int64_t most_call_bytes = int64_t{1} << 31;
+
+/// A primitive that runs on raw pointers, from any thread.
+class Primitive {
+ public:
+  struct Argument {
+    int role;
+    const void* data;
+  };
+
+  Primitive() = default;
+  explicit Primitive(const dnnl::primitive_desc_base& description);
+  static Primitive reorder(const Layout& from, const Layout& to);
+
+  /// oneDNN's name for the implementation.
+  std::string name() const { return description_.impl_info_str(); }
+  Layout layout(int role) const { return description_.query_md(dnnl::query::exec_arg_md, role); }
+  int64_t bytes(int role) const { return static_cast<int64_t>(layout(role).get_size()); }
+  int64_t scratch_bytes() const { return bytes(DNNL_ARG_SCRATCHPAD); }
+
+  void operator()(std::initializer_list<Argument> arguments, void* scratch) const;
+
+ private:
+  dnnl::primitive_desc_base description_;
+  dnnl::primitive primitive_;
+};
+
+/// `Kernel::pack` from a reorder.
+std::function<void(const Buffers&)> packer(const Primitive& reorder);
+
+/// With the scratchpad in the caller's hands, which sharing a primitive between threads needs.
+Attributes shareable();
+
+Layout f32_layout(const Dims& dims, Tag tag);
+
+/// `[N, C, H, W]` or `[N, C, D, H, W]`, with `lanes` channels innermost: 1, 8, 16 or all.
+Layout in_lanes(const Dims& dims, int64_t lanes);
+
+/// The channels in one vector register.
+int64_t vector_lanes();
+
+/// Sliding windows in oneDNN's terms.
+struct Windows {
+  explicit Windows(std::span<const Axis> axes);
+
+  Dims strides, kernel, gaps, before, after;
+};
+
+}  // namespace tarn::onednn
