@@ -1,0 +1,115 @@
+#include "bench/cell.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <tarn/plan.hpp>
+
+namespace tarn::bench {
+namespace {
+
+/// The first channels of the first image, or the last of the last, in f64 on the reference.
+Tensor corner(const Tensor& tensor, int64_t channels, bool last) {
+  const int64_t image = last ? tensor.shape()[0] - 1 : 0;
+  const int64_t channel = last ? tensor.shape()[1] - channels : 0;
+  return tensor.slice(0, image, image + 1)
+      .slice(1, channel, channel + channels)
+      .to(Device("reference"))
+      .to(DType::f64);
+}
+
+bool close(const Tensor& actual, const Tensor& expected, DType dtype) {
+  const double rounding = dtype == DType::bf16 ? 0x1p-8 : dtype == DType::f16 ? 0x1p-11 : 1e-5;
+  return std::ranges::equal(
+      actual.to_vector<double>(), expected.to_vector<double>(), [&](double got, double wanted) {
+        return got == wanted || std::abs(got - wanted) <= rounding * std::abs(wanted) + 1e-5;
+      });
+}
+
+/// The reference is too slow for whole tensors, so it checks both ends. `dx` may be undefined.
+bool is_right(const Workload& workload, const Tensor& x, const Tensor& dy, const Tensor& y,
+              const Tensor& dx) {
+  const int64_t channels =
+      std::clamp<int64_t>(200'000 / workload.pooling().input_cells(), 1, x.shape()[1]);
+  return std::ranges::all_of(std::array{false, true}, [&](bool last) {
+    const auto part = [&](const Tensor& tensor) { return corner(tensor, channels, last); };
+    nn::Saved saved;
+    return close(part(y), workload.module->forward(part(x), saved), x.dtype()) &&
+           (!dx.defined() ||
+            close(part(dx), workload.module->backward(saved, part(dy)), x.dtype()));
+  });
+}
+
+}  // namespace
+
+Timing Bench::measure(const Workload& workload, DType dtype, MemoryFormat format, bool train) {
+  const Pooling pooling = workload.pooling();
+  const Pool op{pooling,
+                {workload.shape, dtype, format},
+                train && pooling.kind == PoolKind::max ? Winners::saved : Winners::none};
+  Timing timing{.kernel = device_.plan(op).kernel(), .peer = {}};
+  if (train) timing.kernel += " + " + device_.plan(PoolBackward{op}).kernel();
+  timing.copy = (train ? 2 : 1) * time_copy(workload, op.x.bytes() + op.y().bytes());
+
+  Problem problem{op,
+                  train,
+                  random_sets(op.x),
+                  random_sets(op.y()),
+                  std::vector<Tensor>(rotation),
+                  std::vector<Tensor>(rotation)};
+  const Call ours = [&](int set) {
+    // Freed first, so that each set keeps its own outputs.
+    problem.y[set] = {};
+    if (!train) {
+      problem.y[set] = workload.module->forward(problem.x[set]);
+      return;
+    }
+    nn::Saved saved;
+    problem.y[set] = workload.module->forward(problem.x[set], saved);
+    problem.dx[set] = {};
+    problem.dx[set] = workload.module->backward(saved, problem.dy[set]);
+  };
+  ours(0);
+  if (!is_right(workload, problem.x[0], problem.dy[0], problem.y[0], problem.dx[0])) {
+    throw Error("wrong result from " + timing.kernel + " for " + to_string(op));
+  }
+  timing.ours = time(workload, ours);
+
+  if (const Call peer = with_peer_ ? rig_->peer(problem) : Call()) {
+    problem.y[0] = Tensor::full(op.y(), 0, device_);
+    peer(0);
+    // Only y: peers differ in who takes the gradient of a tie.
+    if (is_right(workload, problem.x[0], {}, problem.y[0], {})) timing.peer = time(workload, peer);
+  }
+  return timing;
+}
+
+std::vector<Tensor> Bench::random_sets(const TensorType& type) {
+  constexpr int64_t shift = 4099;
+  const int64_t count = type.shape.elements();
+  if (!noise_.defined() || noise_.shape()[0] < count + rotation * shift)
+    noise_ = Tensor::random({count + rotation * shift}, device_);
+  std::vector<Tensor> sets;
+  for (int set = 0; set < rotation; ++set) {
+    const Tensor& tensor = sets.emplace_back(type, device_);
+    Tensor::borrow(tensor.raw_data(), {{count}, type.dtype}, device_)
+        .copy_from(noise_.slice(0, set * shift, set * shift + count));
+  }
+  return sets;
+}
+
+double Bench::time(const Workload& workload, const Call& call) {
+  return workload.is_latency ? wall_time(call, device_, 100) : rig_->time(call);
+}
+
+double Bench::time_copy(const Workload& workload, int64_t bytes) {
+  // A copy reads half of the bytes and writes the other half.
+  const TensorType half{{ceil_div(bytes, 8)}};
+  const std::vector<Tensor> from = random_sets(half);
+  const std::vector<Tensor> to = random_sets(half);
+  const Call copy = [&](int set) {
+    rig_->copy(to[set].raw_data(), from[set].raw_data(), half.bytes());
+  };
+  return std::min({time(workload, copy), time(workload, copy), time(workload, copy)});
+}
+
+}  // namespace tarn::bench

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "bench/rig.hpp"
+#include "bench/workloads.hpp"
+
+namespace tarn::bench {
+
+/// Microseconds for one workload in one type, layout and pass.
+struct Timing {
+  std::string kernel;
+  double ours = 0;
+  double copy = 0;
+  std::optional<double> peer;
+};
+
+class Bench {
+ public:
+  Bench(const Device& device, bool with_peer)
+      : device_(device), rig_(rig_for(device)), with_peer_(with_peer) {}
+
+  std::string peer_name() const { return rig_->peer_name(); }
+
+  /// Throws if our result is wrong. A peer whose result is wrong is not timed.
+  Timing measure(const Workload& workload, DType dtype, MemoryFormat format, bool train);
+
+ private:
+  std::vector<Tensor> random_sets(const TensorType& type);
+  double time(const Workload& workload, const Call& call);
+  double time_copy(const Workload& workload, int64_t bytes);
+
+  Device device_;
+  std::unique_ptr<Rig> rig_;
+  bool with_peer_;
+  /// Random numbers on the device, which all inputs are cut from.
+  Tensor noise_;
+};
+
+}  // namespace tarn::bench

@@ -1,0 +1,142 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <cmath>
+
+#include "bench/cell.hpp"
+#include "bench/network.hpp"
+#include "cli/exit_status.hpp"
+#include "core/src/files/file.hpp"
+
+namespace tarn::bench {
+namespace {
+
+using Names = std::vector<std::string>;
+
+struct Options {
+  std::string workloads;
+  std::string backend = "cpu";
+  std::string json;
+  Names rows;
+  Names dtypes;
+  Names layouts{"channels_first", "channels_last"};
+  Names passes{"forward", "train"};
+  bool no_peers = false;
+  NetworkOptions network;
+};
+
+struct Cell {
+  const Workload* workload;
+  std::string dtype, layout, pass;
+};
+
+std::vector<Cell> cells_of(const std::vector<Workload>& workloads, const Options& options) {
+  Names names;
+  std::vector<Cell> cells;
+  for (const Workload& workload : workloads) {
+    names.push_back(workload.name);
+    if (!options.rows.empty() && std::ranges::count(options.rows, workload.name) == 0) continue;
+    for (const std::string& dtype : options.dtypes) {
+      for (const std::string& layout : options.layouts) {
+        for (const std::string& pass : options.passes)
+          cells.push_back({&workload, dtype, layout, pass});
+      }
+    }
+  }
+  for (const std::string& row : options.rows) {
+    if (std::ranges::count(names, row) == 0)
+      throw InvalidArgument("unknown row " + in_quotes(row) + suggestion(row, names));
+  }
+  return cells;
+}
+
+void run_workloads(Options options, const Device& device) {
+  const bool on_host = device.backend().is_host();
+  if (options.dtypes.empty()) options.dtypes = on_host ? Names{"f32"} : Names{"f32", "f16"};
+  const std::vector<Workload> workloads = load_workloads(options.workloads, on_host);
+  std::optional<PendingFile> json;
+  if (!options.json.empty()) json.emplace(options.json);
+  Bench bench(device, !options.no_peers);
+
+  fmt::print("{}: {}\n", device.name(), device.description());
+  fmt::print("{:<20} {:<5} {:<15} {:<8} {:>9} {:>9} {:>7} {:>10}  kernel\n", "name", "dtype",
+             "layout", "pass", "us", "copy us", "x copy", bench.peer_name() + " us");
+  std::map<std::string, std::vector<double>> log_ratios;
+  for (const auto& [workload, dtype, layout, pass] : cells_of(workloads, options)) {
+    fmt::print("{:<20} {:<5} {:<15} {:<8} ", printable(workload->name), dtype, layout, pass);
+    Timing timing;
+    try {
+      const auto format =
+          layout == "channels_last" ? MemoryFormat::channels_last : MemoryFormat::channels_first;
+      timing = bench.measure(*workload, parse_dtype(dtype), format, pass == "train");
+    } catch (const Unsupported& error) {
+      fmt::print("skipped: {}\n", error.what());
+      continue;
+    }
+    fmt::print("{:9.1f} {:9.1f} {:7.2f} {:>10}  {}\n", timing.ours, timing.copy,
+               timing.ours / timing.copy, timing.peer ? fmt::format("{:.1f}", *timing.peer) : "-",
+               timing.kernel);
+    std::fflush(stdout);
+    if (!workload->is_latency) log_ratios[pass].push_back(std::log(timing.ours / timing.copy));
+    if (!json) continue;
+    json->write(fmt::format(
+        R"({{"name": {}, "dtype": "{}", "layout": "{}", "pass": "{}", "us": {:.3f}, "copy_us": {:.3f}, "kernel": {}{}}})"
+        "\n",
+        json_string(workload->name), dtype, layout, pass, timing.ours, timing.copy,
+        json_string(timing.kernel),
+        timing.peer ? fmt::format(R"(, "{}_us": {:.3f})", bench.peer_name(), *timing.peer) : ""));
+  }
+  for (const auto& [pass, logs] : log_ratios) {
+    fmt::print(
+        "{}: {:.2f} times the copy as a geometric mean, {:.2f} at worst, without the latency "
+        "rows\n",
+        pass, std::exp(std::reduce(logs.begin(), logs.end()) / static_cast<double>(logs.size())),
+        std::exp(std::ranges::max(logs)));
+  }
+  if (json) json->commit();
+}
+
+}  // namespace
+}  // namespace tarn::bench
+
+int main(int argc, char** argv) {
+  tarn::bench::Options options;
+  CLI::App app(
+      "Times Tarn's pooling beside a copy of the same bytes and a peer library, or times a whole "
+      "network.",
+      "tarn-bench");
+  auto* what = app.add_option_group("What to time");
+  what->add_option("--workloads", options.workloads,
+                   "A file of pooling layers, such as bench/workloads.json");
+  what->add_option("--model", options.network.model, "A model file, compiled with random weights");
+  what->require_option(1);
+  app.add_option("--backend", options.backend, "The device")->capture_default_str();
+  app.add_option("--json", options.json, "Also write a line of JSON for each cell here");
+  app.add_option("--rows", options.rows, "Only these workloads")->delimiter(',');
+  app.add_option("--dtypes", options.dtypes, "By default f32, and on a GPU f16 too")
+      ->delimiter(',')
+      ->check(CLI::IsMember({"f32", "f64", "f16", "bf16"}));
+  app.add_option("--layouts", options.layouts, "By default both")
+      ->delimiter(',')
+      ->check(CLI::IsMember(tarn::bench::Names(options.layouts)));
+  app.add_option("--passes", options.passes, "By default both")
+      ->delimiter(',')
+      ->check(CLI::IsMember(tarn::bench::Names(options.passes)));
+  app.add_flag("--no-peers", options.no_peers, "Leave out oneDNN or cuDNN");
+  app.add_option("--batch", options.network.batch, "The batch size for --model")
+      ->check(CLI::PositiveNumber);
+  app.add_flag("--tf32", options.network.allow_tf32, "Allow TF32 for --model");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : tarn::cli::invalid_input;
+  }
+  return tarn::cli::exit_status("tarn-bench", [&] {
+    const tarn::Device device(options.backend);
+    if (options.network.model.empty()) return run_workloads(options, device);
+    for (const std::string& dtype :
+         options.dtypes.empty() ? tarn::bench::Names{"f32"} : options.dtypes) {
+      time_network(options.network, device, tarn::parse_dtype(dtype));
+    }
+  });
+}
