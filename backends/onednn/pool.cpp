@@ -15,7 +15,7 @@ constexpr int64_t chunk_elements = int64_t{1} << 19;
 /// Past this, one f32 running sum drifts far from the bound in docs/pooling.md.
 constexpr int64_t longest_sliding_sum = 4096;
 
-/// The primitives for a number of items: planes if they are blocked, and otherwise images.
+/// The primitives for a number of items: planes that act as channels, or images.
 struct Chunk {
   std::vector<Primitive> passes;
   /// Into and out of the blocked layout, in the direction of the run.
@@ -34,8 +34,11 @@ class Pooler {
         x_item_(op.pooling.input_cells() * op.inner()),
         y_item_(op.pooling.output_cells() * op.inner()) {
     const int64_t largest = std::max(x_item_, y_item_);
-    blocked_ = op.inner() == 1 && op.outer() > 2 && largest <= 8 * chunk_elements;
-    const int64_t step = blocked_ ? 2 * vector_lanes() : 1;
+    planes_as_channels_ = op.inner() == 1 && op.outer() > 2 && largest <= 8 * chunk_elements;
+    // Channels-last, oneDNN's backward pass adds in an order that follows the thread count.
+    blocked_ =
+        planes_as_channels_ || (op.inner() > 1 && (backward || op.winners == Winners::saved));
+    const int64_t step = planes_as_channels_ ? 2 * vector_lanes() : 1;
     items_ = std::min(op.outer(), round_up(ceil_div(chunk_elements, largest), step));
     full_ = make_chunk(items_, backward);
     last_ = make_chunk((op.outer() - 1) % items_ + 1, backward);
@@ -91,7 +94,7 @@ class Pooler {
   Chunk make_chunk(int64_t items, bool backward) const {
     const std::size_t rank = op_.pooling.rank == 3 ? 3 : 2;
     const auto layout = [&](const Pass& pass, int64_t Axis::* extent, bool blocked) {
-      Dims dims = blocked_ ? Dims{1, items} : Dims{items, op_.inner()};
+      Dims dims = planes_as_channels_ ? Dims{1, items} : Dims{items, op_.inner()};
       for (const Axis& axis : std::span(pass).last(rank)) dims.push_back(axis.*extent);
       return in_lanes(dims, blocked ? vector_lanes() : op_.inner());
     };
@@ -182,6 +185,7 @@ class Pooler {
   std::vector<float> corrections_;
   int64_t x_item_;
   int64_t y_item_;
+  bool planes_as_channels_ = false;
   bool blocked_ = false;
   bool has_empty_windows_ = false;
   int64_t items_ = 0;
