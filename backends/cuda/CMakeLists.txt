@@ -12,3 +12,5 @@ tarn_embed(tarn ${device_files})
 list(TRANSFORM device_files REPLACE ".*/(.*)" "{\"\\1\",\n#include \"\\1.inc\"\n},")
 list(JOIN device_files "\n" table)
 file(CONFIGURE OUTPUT embedded/device_files.inc CONTENT "${table}\n")
+
+add_subdirectory(layers)

@@ -3,6 +3,7 @@
 #include "backends/builtin.hpp"
 #include "backends/cuda/copy.hpp"
 #include "backends/cuda/gpu.hpp"
+#include "backends/cuda/layers/layers.hpp"
 #include "tarn/error.hpp"
 
 namespace tarn::cuda {
@@ -47,7 +48,7 @@ class CudaBackend final : public Backend {
   Prepared prepare(const Op& op) override {
     if (const auto* copy = std::get_if<Copy>(&op)) return kernel_for(gpu_, *copy);
     if (const auto* fill = std::get_if<Fill>(&op)) return kernel_for(gpu_, *fill);
-    return Declined{"it has no kernel for this operator"};
+    return prepare_layer(*this, gpu_, op);
   }
 
   bool is_host() const override { return false; }
