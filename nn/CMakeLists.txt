@@ -13,6 +13,7 @@ target_sources(tarn PRIVATE
   src/model_file/model_file.cpp
   src/model_file/picture_settings.cpp
   src/model_file/registry.cpp
+  src/model_file/schema.cpp
   src/modules/activations.cpp
   src/modules/containers.cpp
   src/modules/functions.cpp
@@ -21,5 +22,9 @@ target_sources(tarn PRIVATE
   src/modules/pool.cpp
   src/modules/pool_configs.cpp
   src/modules/run_pool.cpp
-  src/modules/weights.cpp)
+  src/modules/weights.cpp
+  src/summary/print.cpp
+  src/summary/summarize.cpp
+  src/summary/table.cpp)
+tarn_embed(tarn src/model_file/schema_skeleton.json)
 tarn_public_headers(tarn include)

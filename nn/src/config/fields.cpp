@@ -103,10 +103,12 @@ std::vector<Setting> detail::settings(const Fields& fields, const Fields& defaul
   for (std::size_t i = 0; i < fields.size(); ++i) {
     const Field& field = fields[i];
     Text text = text_of(field);
-    if (field.presence == Field::when_set && text.json == text_of(defaults[i]).json) continue;
+    const bool is_default =
+        field.presence != Field::required && text.json == text_of(defaults[i]).json;
+    if (field.presence == Field::when_set && is_default) continue;
     result.push_back({std::string(field.key), std::move(text.json),
                       std::string(field.label.empty() ? field.key : field.label),
-                      std::move(text.display)});
+                      std::move(text.display), is_default});
   }
   return result;
 }

@@ -145,7 +145,9 @@ class Builder {
     const Scope scope{&block, layer};
     AnyModule module = build({block.definition, &scope},
                              pointer + (pointer.empty() ? "" : " > ") + "/blocks/" + block.name);
-    if (!module->children().empty()) module->set_shown_type(block.name);
+    // A block that only passes arguments on to another keeps that one's name.
+    if (!module->children().empty() && module->shown_type() == module->type())
+      module->set_shown_type(block.name);
     return module;
   }
 

@@ -28,7 +28,7 @@ void display(const Module& module, const std::string& indent, std::string& out) 
   const int64_t parameters = module.parameter_count();
   const std::string count = parameters > 0 ? fmt::format("params: {}", parameters) : "";
   if (module.children().empty()) {
-    const std::string settings = display_settings(module);
+    const std::string settings = display_settings(module, true);
     if (settings.empty() && count.empty()) return;
     out +=
         fmt::format(" {{{}{}{}}}", settings, settings.empty() || count.empty() ? "" : ", ", count);
@@ -185,10 +185,12 @@ void Module::add_child(std::string name, AnyModule child) {
   children_.push_back(std::move(child));
 }
 
-std::string display_settings(const Module& module) {
+std::string display_settings(const Module& module, bool with_defaults) {
   std::string text;
-  for (const Setting& setting : module.settings())
+  for (const Setting& setting : module.settings()) {
+    if (setting.is_default && !with_defaults) continue;
     text += fmt::format("{}{}: {}", text.empty() ? "" : ", ", setting.label, setting.display);
+  }
   return text;
 }
 

@@ -53,6 +53,7 @@ struct Setting {
   std::string json;
   std::string label;
   std::string display;
+  bool is_default = false;
 };
 
 namespace detail {

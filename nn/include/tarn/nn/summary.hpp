@@ -17,6 +17,7 @@ struct Summary {
     std::string name{};
     std::string path{};
     std::string type{};
+    /// Those that differ from their defaults.
     std::string settings{};
     int depth = 0;
     /// Empty if the shapes stopped fitting in this row or inside it.

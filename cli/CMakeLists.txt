@@ -1,0 +1,7 @@
+add_executable(tarn_cli inspect.cpp main.cpp run.cpp run_files.cpp)
+set_target_properties(tarn_cli PROPERTIES OUTPUT_NAME tarn)
+target_include_directories(tarn_cli PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(tarn_cli PRIVATE TARN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tarn_cli PRIVATE tarn CLI11::CLI11 fmt::fmt)
+# The library does the work, and this builds several times faster unoptimised.
+target_compile_options(tarn_cli PRIVATE -O0)

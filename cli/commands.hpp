@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <tarn/nn/summary.hpp>
+
+namespace tarn::cli {
+
+/// An empty string is an option that was not given.
+struct Options {
+  std::string model;
+  std::string type;
+  std::string backend;
+  std::string dtype;
+  std::string memory_format;
+  bool allow_tf32 = false;
+
+  std::string input_shape;
+  std::string format = "table";
+  int depth = std::numeric_limits<int>::max();
+
+  std::string input;
+  std::string output;
+  std::string weights;
+  std::optional<std::uint64_t> random_weights;
+  std::string axes = "nchw";
+  std::string indices;
+  std::string grad_output;
+  std::string grad_input;
+  bool profile = false;
+
+  MemoryFormat format_or(MemoryFormat otherwise) const {
+    if (memory_format.empty()) return otherwise;
+    return memory_format == "channels_last" ? MemoryFormat::channels_last
+                                            : MemoryFormat::channels_first;
+  }
+};
+
+void summary(const Options& options);
+void run(const Options& options);
+void backends();
+
+/// On standard output, in the format and depth of the options.
+void print(const nn::Summary& summary, const Options& options);
+
+}  // namespace tarn::cli

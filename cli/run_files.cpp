@@ -1,0 +1,104 @@
+#include "cli/run_files.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+#include <tarn/nn/pool_module.hpp>
+
+#include "core/src/files/file.hpp"
+
+namespace tarn::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string extension(const fs::path& path) { return lower_case(path.extension().string()); }
+
+bool names_picture(const fs::path& path) {
+  const std::string end = extension(path);
+  return end == ".png" || end == ".jpg" || end == ".jpeg";
+}
+
+/// By its first bytes, because files are often misnamed.
+bool holds_picture(const fs::path& path) {
+  return in_file(path, [&] {
+    BinaryReader file(path);
+    const std::string start = file.read(std::min<int64_t>(file.remaining(), 4), "its start");
+    const bool is_picture = start == "\x89PNG" || start.starts_with("\xff\xd8");
+    if (!is_picture && start != "\x93NUM" && !start.starts_with("PK"))
+      throw InvalidArgument("it is not a .npy file, a PNG or a JPEG");
+    return is_picture;
+  });
+}
+
+/// Of the first layer that has spatial axes, or 0.
+int spatial_rank(const nn::Module& module) {
+  if (const auto* pool = dynamic_cast<const nn::PoolModule*>(&module)) return pool->rank();
+  for (const nn::AnyModule& child : module.children()) {
+    if (const int rank = spatial_rank(*child)) return rank;
+  }
+  return 0;
+}
+
+}  // namespace
+
+RunFiles::RunFiles(const Options& options, const nn::ModelFile& model)
+    : options_(options), model_(model) {
+  std::vector<fs::path> taken;
+  for (const std::string* path : {&options.output, &options.indices, &options.grad_input}) {
+    if (path->empty()) continue;
+    in_file(*path, [&] {
+      const bool may_be_picture = path == &options.output;
+      if (!extension(*path).empty() && extension(*path) != ".npy" &&
+          !(may_be_picture && names_picture(*path))) {
+        throw InvalidArgument(may_be_picture ? "the output is written as .npy, .png or .jpg"
+                                             : "this is written as .npy");
+      }
+      std::error_code ignored;
+      const fs::path place = fs::weakly_canonical(fs::absolute(*path), ignored);
+      if (fs::is_character_file(place, ignored)) return;
+      if (std::ranges::count(taken, place) > 0)
+        throw InvalidArgument("two outputs have this path; give each its own");
+      taken.push_back(place);
+    });
+    outputs_.emplace_back(*path);
+  }
+}
+
+std::vector<int> RunFiles::file_order(int rank) const {
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  const int spatial = spatial_rank(*model_.model);
+  const bool is_flat = rank == 2 && model_.model->parameter_count() > 0;
+  if (options_.axes == "nchw" || rank <= std::max(spatial, 1) || is_flat) return order;
+  // With one axis more than are pooled, there are channels but no batch.
+  const auto channels = order.begin() + (rank == spatial + 1 && spatial > 0 ? 0 : 1);
+  std::rotate(channels, channels + 1, order.end());
+  return order;
+}
+
+Tensor RunFiles::read_input() const {
+  return holds_picture(options_.input) ? model_.load_picture(options_.input)
+                                       : read_array(options_.input);
+}
+
+Tensor RunFiles::read_array(const std::string& path) const {
+  const Tensor stored = load_npy(path);
+  const std::vector<int> order = file_order(stored.shape().rank());
+  std::vector<int> inverse(order.size());
+  for (std::size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<int>(i);
+  return stored.permute(inverse);
+}
+
+void RunFiles::write(const std::string& path, const Tensor& tensor) {
+  PendingFile& file = *std::ranges::find(outputs_, fs::path(path), &PendingFile::path);
+  if (names_picture(path)) return write_picture(file, tensor);
+  write_npy(file, tensor.permute(file_order(tensor.shape().rank())));
+}
+
+void RunFiles::commit() {
+  for (PendingFile& file : outputs_) file.commit();
+}
+
+}  // namespace tarn::cli

@@ -1,0 +1,181 @@
+// The JSON Schema and the layer reference, both from the field tables.
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "core/src/files/json.hpp"
+#include "core/src/text.hpp"
+#include "nn/src/config/fields.hpp"
+#include "nn/src/model_file/registry.hpp"
+
+namespace tarn::nn {
+namespace {
+
+/// The parts that no table describes.
+constexpr std::string_view skeleton =
+#include "schema_skeleton.json.inc"
+    ;
+
+void with_fields(const LayerType& type, auto use) {
+  type.make([&](const Fields& fields) {
+    use(fields);
+    return false;
+  });
+}
+
+Json reference_to(const std::string& name) { return {{"$ref", "#/definitions/" + name}}; }
+
+/// Anywhere, a value may also be null or a block's `$` name.
+Json or_unset(const Json& schema) { return {{"anyOf", {schema, reference_to("unset")}}}; }
+
+Json number_schema(const Field& field, const char* type) {
+  Json schema{{"type", type}};
+  if (std::isfinite(field.least)) schema["minimum"] = field.least;
+  if (std::isfinite(field.most)) schema["maximum"] = field.most;
+  return schema;
+}
+
+Json value_schema(const Field& field) {
+  return std::visit(
+      Overloaded{
+          [](bool*) { return Json{{"enum", {true, false, 0, 1}}}; },
+          [&](double*) { return number_schema(field, "number"); },
+          [&](std::string*) {
+            return field.choices.empty() ? Json{{"type", "string"}} : Json{{"enum", field.choices}};
+          },
+          [&](std::span<int64_t> extents) {
+            Json schema = number_schema(field, "integer");
+            schema.update({{"type", {"integer", "array"}},
+                           {"items", or_unset(schema)},
+                           {"minItems", 1},
+                           {"maxItems", extents.size()}});
+            return schema;
+          },
+          [](PaddingField member) { return reference_to(fmt::format("padding{}d", member.rank)); },
+          [&](auto*) { return number_schema(field, "integer"); }},
+      field.member);
+}
+
+Json padding_schema(int rank) {
+  const Json amount{{"type", "integer"}, {"minimum", 0}};
+  const auto amounts = [&](int most) {
+    return Json{{"type", {"integer", "array"}},
+                {"minimum", 0},
+                {"items", or_unset(amount)},
+                {"minItems", 1},
+                {"maxItems", most}};
+  };
+  const Json explicit_form{{"type", "object"},
+                           {"required", {"Explicit"}},
+                           {"additionalProperties", false},
+                           {"properties", {{"Explicit", or_unset(amounts(2 * rank))}}}};
+  return {{"anyOf",
+           {Json{{"enum", {"Valid", "Same", "SameLower", "valid", "same"}}}, amounts(rank),
+            explicit_form}}};
+}
+
+Json layer_schema(const Fields& fields) {
+  Json schema{{"properties", Json::object()}};
+  for (const Field& field : fields) {
+    Json property = or_unset(value_schema(field));
+    property["description"] = field.about;
+    if (field.presence == Field::required) {
+      schema["required"].push_back(field.key);
+    } else if (field.follows.empty()) {
+      property["default"] = Json::parse(text_of(field).json);
+    }
+    schema["properties"][std::string(field.key)] = property;
+    if (!field.alias.empty()) schema["properties"][std::string(field.alias)] = property;
+  }
+  return schema;
+}
+
+std::string kind_of(const Field& field) {
+  std::string kind =
+      std::visit(Overloaded{[](bool*) -> std::string { return "true or false"; },
+                            [](double*) -> std::string { return "number"; },
+                            [&](std::string*) {
+                              return field.choices.empty()
+                                         ? "text"
+                                         : fmt::format("`{}`", fmt::join(field.choices, "` or `"));
+                            },
+                            [](std::span<int64_t>) -> std::string { return "extents"; },
+                            [](PaddingField) -> std::string { return "padding"; },
+                            [](auto*) -> std::string { return "integer"; }},
+                 field.member);
+  if (std::isfinite(field.least)) kind += fmt::format(", from {}", field.least);
+  if (std::isfinite(field.most)) kind += fmt::format(" to {}", field.most);
+  return kind;
+}
+
+std::string markdown_table(const Fields& fields) {
+  if (fields.empty()) return "No settings.\n";
+  std::string text = "| Key | Value | Default | Meaning |\n| --- | --- | --- | --- |\n";
+  for (const Field& field : fields) {
+    const std::string value =
+        field.follows.empty() ? text_of(field).json : std::string(field.follows);
+    text += fmt::format(
+        "| `{}`{} | {} | {} | {} |\n", field.key,
+        field.alias.empty() ? "" : fmt::format(" or `{}`", field.alias), kind_of(field),
+        field.presence == Field::required ? "required" : "`" + value + "`", field.about);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string json_schema() {
+  Json schema = Json::parse(skeleton);
+  Json& definitions = schema["definitions"];
+  for (const int rank : {1, 2, 3})
+    definitions[fmt::format("padding{}d", rank)] = padding_schema(rank);
+  std::vector<std::string> names = container_types;
+  for (const LayerType& type : layer_types()) {
+    with_fields(type, [&](const Fields& fields) { definitions[type.name] = layer_schema(fields); });
+    names.push_back(type.name);
+  }
+  for (const std::string& name : names) {
+    Json& definition = definitions[name];
+    for (const char* key : {"type", "name", "$schema", "input_shape", "picture", "blocks"})
+      definition["properties"][key] = true;
+    definition["additionalProperties"] = false;
+    definitions["layer"]["allOf"].push_back(
+        {{"if", {{"required", {"type"}}, {"properties", {{"type", {{"const", name}}}}}}},
+         {"then", reference_to(name)}});
+  }
+  // Any other name may be a block's.
+  definitions["layer"]["properties"]["type"] = {
+      {"anyOf", {Json{{"enum", names}}, Json{{"type", "string"}}}}};
+
+  // A definition to a line keeps the file short, and its changes readable.
+  std::vector<std::string> lines;
+  for (const auto& item : definitions.items())
+    lines.push_back(json_string(item.key()) + ": " + item.value().dump());
+  schema.erase("definitions");
+  std::string head = schema.dump(2);
+  head.resize(head.size() - 2);
+  return fmt::format("{},\n  \"definitions\": {{\n    {}\n  }}\n}}\n", head,
+                     fmt::join(lines, ",\n    "));
+}
+
+std::string layer_reference() {
+  const std::vector<LayerType> types = layer_types();
+  const auto exists = [&](const std::string& name) {
+    return std::ranges::count(types, name, &LayerType::name) > 0;
+  };
+  std::string text;
+  for (const LayerType& type : types) {
+    // The three ranks of a family share the section of the 2-D one.
+    const std::string family = type.name.substr(0, std::max<std::size_t>(type.name.size(), 2) - 2);
+    const bool in_family = exists(family + "1d") && exists(family + "2d") && exists(family + "3d");
+    if (in_family && !type.name.ends_with("2d")) continue;
+    text += in_family ? fmt::format("### {0}1d, {0}2d, {0}3d\n\n", family)
+                      : fmt::format("### {}\n\n", type.name);
+    with_fields(type, [&](const Fields& fields) { text += markdown_table(fields) + "\n"; });
+  }
+  text.pop_back();
+  return text;
+}
+
+}  // namespace tarn::nn
