@@ -1,9 +1,12 @@
 add_library(tarn_conformance
   src/harness.cpp
+  src/known_cases.cpp
+  src/layer_sweep.cpp
   src/pool_check.cpp
   src/pool_sweep.cpp)
 add_library(tarn::conformance ALIAS tarn_conformance)
 set_target_properties(tarn_conformance PROPERTIES EXPORT_NAME conformance)
 target_include_directories(tarn_conformance PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(tarn_conformance PUBLIC tarn PRIVATE fmt::fmt OpenMP::OpenMP_CXX)
+target_link_libraries(tarn_conformance PUBLIC tarn PRIVATE fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+tarn_embed(tarn_conformance cases.json)
 tarn_public_headers(tarn_conformance include)

@@ -22,9 +22,33 @@ function(tarn_test name program device)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT TARN_TEST_DEVICE=${device} SKIP_RETURN_CODE ${skipped})
 endfunction()
 
-tarn_test_program(device devices/conformance_test.cpp)
+tarn_test_program(unit
+  unit/cli_test.cpp
+  unit/compile_test.cpp
+  unit/config_test.cpp
+  unit/files_test.cpp
+  unit/model_file_test.cpp
+  unit/pool_test.cpp
+  unit/pre_padding_test.cpp
+  unit/summary_test.cpp
+  unit/weights_test.cpp)
+set_source_files_properties(unit/cli_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_CLI="$<TARGET_FILE:tarn_cli>")
+add_dependencies(tarn-unit-tests tarn_cli)
+foreach(suite cli compile configs files model_files pooling pre_padding summary weights)
+  tarn_test(unit.${suite} unit reference --test-suite=${suite})
+endforeach()
+
+tarn_test_program(device
+  devices/conformance_test.cpp
+  devices/network_test.cpp
+  devices/pooling_test.cpp
+  devices/size_test.cpp
+  devices/tensor_test.cpp)
+# Each suite is a test of its own, so that one which a backend cannot run shows as a skip.
 foreach(device cpu simd onednn reference cuda)
-  tarn_test(device.${device} device ${device})
+  foreach(suite tensors pooling networks huge)
+    tarn_test(${device}.${suite} device ${device} --test-suite=${suite})
+  endforeach()
 endforeach()
 
 if(TARN_WITH_SIMD)

@@ -90,6 +90,12 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
                             report.failures.size(), total(report.skipped));
 }
 
+Report run_all(const Device& device, const Sweep& sweep) {
+  Report report = known_cases(device);
+  report += sweep_pooling(device, sweep);
+  return report += sweep_layers(device, sweep);
+}
+
 const Device& reference() {
   static const Device device("reference");
   return device;

@@ -1,7 +1,33 @@
 #include "support/testing.hpp"
 
 using namespace tarn;
+using namespace tarn::testing;
 
-TEST_CASE("random pooling agrees with the reference") {
-  testing::expect_ok(conformance::sweep_pooling(testing::device(), testing::sweep()));
+namespace {
+
+/// The devices that promise all pooling must decline none of it.
+void expect_complete(const conformance::Report& report) {
+  expect_ok(report);
+  if (device().name() != "simd" && device().name() != "onednn") CHECK(report.skipped.empty());
+}
+
+}  // namespace
+
+TEST_SUITE("pooling") {
+  TEST_CASE("the known cases hold") {
+    conformance::Report report = conformance::known_cases(device());
+    expect_complete(report += conformance::known_cases(device(), DType::f64));
+  }
+
+  TEST_CASE("random pooling agrees with the reference") {
+    expect_complete(conformance::sweep_pooling(device(), sweep()));
+  }
+
+  TEST_CASE("larger random pooling, which is tiled and threaded, agrees with the reference") {
+    conformance::Sweep large = sweep();
+    large.seed += 1'000'000;
+    large.cases /= 16;
+    large.most_elements *= 16;
+    if (large.cases > 0) expect_complete(conformance::sweep_pooling(device(), large));
+  }
 }

@@ -1,5 +1,7 @@
 #define DOCTEST_CONFIG_IMPLEMENT
+#include <cmath>
 #include <cstdlib>
+#include <fstream>
 #include <iostream>
 
 #include "support/testing.hpp"
@@ -7,6 +9,7 @@
 namespace {
 
 thread_local std::int64_t allocations = 0;
+bool suite_skipped = false;
 
 template <class Number>
 void read_variable(const char* name, Number& value) {
@@ -51,6 +54,56 @@ void expect_ok(const conformance::Report& report) {
   CHECK(report.ok());
 }
 
+bool skip_suite_unless(bool can_run, std::string_view reason) {
+  if (!can_run) std::cout << "skipped: " << reason << '\n';
+  suite_skipped |= !can_run;
+  return !can_run;
+}
+
+bool accepts(const Op& op) {
+  const auto answer = device().try_plan(op);
+  if (const auto* declined = std::get_if<Declined>(&answer))
+    std::cout << "skipped " << to_string(op) << ": " << declined->reason << '\n';
+  return std::holds_alternative<Plan>(answer);
+}
+
+double distance(const Tensor& a, const Tensor& b) {
+  REQUIRE(a.shape() == b.shape());
+  const std::vector<double> first = a.to_vector<double>();
+  const std::vector<double> second = b.to_vector<double>();
+  double largest = 0;
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    if (std::isnan(first[i]) != std::isnan(second[i])) return INFINITY;
+    if (first[i] != second[i]) largest = std::fmax(largest, std::abs(first[i] - second[i]));
+  }
+  return largest;
+}
+
+void expect_mentions(const std::string& text, std::initializer_list<std::string_view> parts) {
+  for (const std::string_view part : parts)
+    CHECK_MESSAGE(text.find(part) != std::string::npos, "no <", part, "> in: ", text);
+}
+
+std::string contents(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "tarn-test-XXXXXX";
+  REQUIRE(mkdtemp(name.data()) != nullptr);
+  path_ = name;
+}
+
+std::filesystem::path TemporaryFolder::write(std::string_view name, std::string_view bytes) const {
+  std::ofstream(path_ / name, std::ios::binary) << bytes;
+  return path_ / name;
+}
+
+int64_t TemporaryFolder::file_count() const {
+  return std::distance(std::filesystem::directory_iterator(path_), {});
+}
+
 int64_t heap_allocations() { return allocations; }
 
 }  // namespace tarn::testing
@@ -62,5 +115,6 @@ int main(int argc, char** argv) {
     std::cout << "skipped: " << error.what() << '\n';
     return TARN_SKIPPED;
   }
-  return doctest::Context(argc, argv).run();
+  const int status = doctest::Context(argc, argv).run();
+  return status == 0 && suite_skipped ? TARN_SKIPPED : status;
 }

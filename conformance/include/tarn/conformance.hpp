@@ -47,4 +47,14 @@ Pool random_pool(std::uint64_t seed, int64_t most_elements);
 
 Report sweep_pooling(const Device& device, const Sweep& sweep = {});
 
+/// Convolutions, linear layers, batch norm, activations and softmax.
+Report sweep_layers(const Device& device, const Sweep& sweep = {});
+
+/// Small inputs with known answers, and configs that must be refused. They go through the modules,
+/// in both layouts, so they also cover what pre-padding adds to a backend.
+Report known_cases(const Device& device, DType dtype = DType::f32);
+
+/// All of the above.
+Report run_all(const Device& device, const Sweep& sweep = {});
+
 }  // namespace tarn::conformance

@@ -1,0 +1,121 @@
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include <tarn/tarn.hpp>
+
+#include "support/testing.hpp"
+
+using namespace tarn;
+using namespace tarn::testing;
+
+namespace {
+
+/// Runs `tarn` in a folder of its own, which has pool.json, x.npy and the shipped configs.
+class Shell : public TemporaryFolder {
+ public:
+  Shell() {
+    write("pool.json", R"({"type": "MaxPool2d", "kernel_size": 2})");
+    save_npy(*this / "x.npy", x);
+    std::filesystem::create_directory_symlink(std::filesystem::absolute("configs"),
+                                              *this / "configs");
+  }
+
+  /// Checks the exit status, and returns all that was printed.
+  std::string tarn(const std::string& arguments, int expected_status = 0) const {
+    const int status = std::system(
+        fmt::format("cd '{}' && '{}' {} >log 2>&1", (*this / "").string(), TARN_CLI, arguments)
+            .c_str());
+    std::string printed = contents(*this / "log");
+    CHECK_MESSAGE(WEXITSTATUS(status) == expected_status, arguments, ": ", printed);
+    return printed;
+  }
+
+  Tensor load(std::string_view name) const { return load_npy(*this / name); }
+
+  const Tensor x = Tensor::random({2, 3, 4, 6}, {}, DType::f64);
+  const nn::WithIndices expected = nn::max_pool2d.with_indices(x, {.kernel_size = 2});
+};
+
+}  // namespace
+
+TEST_SUITE("cli") {
+  TEST_CASE_FIXTURE(Shell, "help, backends and summaries") {
+    expect_mentions(tarn("--help"), {"summary", "run", "backends", "schema"});
+    expect_mentions(tarn("run --help"), {"--grad-input"});
+    expect_mentions(tarn("backends"), {"cpu", "reference  available", "cuda"});
+    CHECK(tarn("summary pool.json --format tree") ==
+          to_string(nn::MaxPool2dConfig{.kernel_size = 2}.init()) + "\n");
+    expect_mentions(tarn("summary pool.json --input-shape 1,3,8,8 --format json"),
+                    {R"("output_shape": [1, 3, 4, 4])"});
+    expect_mentions(tarn("summary configs/lenet.json --backend reference --format markdown"),
+                    {"| conv1 | Conv2d |", "reference:conv", "61,706"});
+    expect_mentions(tarn("summary configs/lenet.json --input-shape '[1, 1, 28, 28]'", 2),
+                    {"[1, 256]", "FAILS", "fc1 (Linear)"});
+    expect_mentions(tarn("summary pool.json", 2), {"--input-shape"});
+    expect_mentions(tarn("summary pool.json --input-shape 1,,3", 2), {"not a shape"});
+  }
+
+  TEST_CASE_FIXTURE(Shell, "the shipped schema and layer reference are current") {
+    CHECK_MESSAGE(tarn("schema") == contents("configs/schema.json"),
+                  "run: tarn schema > configs/schema.json");
+    CHECK_MESSAGE(contents("docs/layers.md").ends_with(tarn("schema --markdown")),
+                  "end docs/layers.md with: tarn schema --markdown");
+  }
+
+  TEST_CASE_FIXTURE(Shell, "run writes values, indices and gradients in the input's type") {
+    save_npy(*this / "dy.npy", expected.values);
+    tarn(
+        "run pool.json --input x.npy --output y.npy --indices i.npy --grad-output dy.npy "
+        "--grad-input dx.npy --memory-format channels_last");
+    CHECK(distance(load("y.npy"), expected.values) == 0);
+    CHECK(distance(load("i.npy"), expected.indices) == 0);
+    CHECK(distance(nn::max_pool2d(load("dx.npy"), {.kernel_size = 2}),
+                   nn::activate(expected.values, {Activation::relu})) == 0);
+
+    tarn("run pool.json --input x.npy --output y.npy --dtype bf16");
+    CHECK(load("y.npy").dtype() == DType::f64);
+    CHECK(distance(load("y.npy"), expected.values.to(DType::bf16)) == 0);
+  }
+
+  TEST_CASE_FIXTURE(Shell, "--axes nhwc gives the order of every file, with or without a batch") {
+    save_npy(*this / "x.npy", x.permute({0, 2, 3, 1}));
+    tarn("run pool.json --input x.npy --output y.npy --indices i.npy --axes nhwc");
+    CHECK(distance(load("y.npy"), expected.values.permute({0, 2, 3, 1})) == 0);
+    CHECK(distance(load("i.npy"), expected.indices.permute({0, 2, 3, 1})) == 0);
+    save_npy(*this / "x.npy", x.slice(0, 0, 1).reshape({3, 4, 6}).permute({1, 2, 0}));
+    tarn("run pool.json --input x.npy --output y.npy --axes nhwc");
+    CHECK(load("y.npy").shape() == Shape{2, 3, 3});
+  }
+
+  TEST_CASE_FIXTURE(Shell, "pictures go in and out, and networks need weights") {
+    save_picture(*this / "in.png", Tensor::random({3, 10, 12}));
+    tarn("run pool.json --input in.png --output out.png");
+    CHECK(distance(load_picture(*this / "out.png"),
+                   nn::max_pool2d(load_picture(*this / "in.png"), {.kernel_size = 2})) == 0);
+    expect_mentions(tarn("run configs/lenet.json --input in.png --output y.npy", 2), {"--weights"});
+    expect_mentions(
+        tarn("run configs/lenet.json --input in.png --output y.npy --random-weights 1 --profile"),
+        {"Microseconds"});
+    CHECK(load("y.npy").shape() == Shape{1, 10});
+  }
+
+  TEST_CASE_FIXTURE(Shell,
+                    "a failure has its exit status, and leaves earlier outputs as they were") {
+    write("y.npy", "precious");
+    write("bad.json", R"({"type": "MaxPool2d", "kernel_size": 2, "cell_mode": true})");
+    write("lp.json", R"({"kernel_size": 2})");
+    const std::string files = " --input x.npy --output y.npy";
+    expect_mentions(tarn("run bad.json" + files, 2), {"bad.json: MaxPool2d", "ceil_mode"});
+    expect_mentions(tarn("run lp.json --type LpPool2d --backend onednn" + files, 3), {"onednn"});
+    expect_mentions(tarn("run pool.json --backend cuda:99" + files, 3),
+                    {"cuda is not available: "});
+    expect_mentions(tarn("run pool.json --grad-output x.npy --grad-input dx.npy" + files, 2),
+                    {"gradient has shape"});
+    expect_mentions(tarn("run pool.json --indices ./y.npy" + files, 2), {"two outputs"});
+    expect_mentions(tarn("run pool.json --indices absent/i.npy" + files, 2), {"absent/i.npy"});
+    expect_mentions(tarn("run pool.json --input pool.json --output y.npy", 2), {"not a .npy file"});
+    tarn("run pool.json --dtype f8" + files, 2);
+    CHECK(contents(*this / "y.npy") == "precious");
+    CHECK(file_count() == 7);
+  }
+}

@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <tarn/tarn.hpp>
+
+#include "support/testing.hpp"
+
+using namespace tarn;
+using namespace tarn::nn;
+using namespace tarn::testing;
+
+namespace {
+
+/// A module that a function of its input defines.
+class Lambda final : public Module {
+ public:
+  explicit Lambda(std::function<Tensor(const Tensor&)> body, std::optional<Shape> shape = {})
+      : body_(std::move(body)), shape_(std::move(shape)) {}
+
+  std::string type() const override { return "Lambda"; }
+  std::optional<Shape> output_shape(const Shape& /*input*/) const override { return shape_; }
+
+ private:
+  Tensor compute(const Tensor& x) const override { return body_(x); }
+
+  std::function<Tensor(const Tensor&)> body_;
+  std::optional<Shape> shape_;
+};
+
+void expect_agreement(const Module& module, const Shape& shape) {
+  for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+    const Tensor x = Tensor::random(shape).to(format);
+    const Tensor before = x.clone();
+    CHECK(distance(compile(module, Device(), x.type()).forward(x), module.forward(x)) < 1e-4);
+    CHECK(distance(x, before) == 0);
+  }
+}
+
+}  // namespace
+
+TEST_SUITE("compile") {
+  TEST_CASE(
+      "ResNet-18 becomes convolutions alone, in reused memory, and the model stays as written") {
+    AnyModule model = ModelFile::load("configs/resnet18.json").model;
+    randomize_weights(*model, 0);
+    const Tensor weight = model->child("conv1").parameter("weight").clone();
+    const Executable compiled = compile(*model, Device("reference"), {{1, 3, 224, 224}});
+    CHECK(std::ranges::count(compiled.steps(), "reference:conv", &Step::kernel) == 20);
+    CHECK(compiled.steps().size() == 20 + 2 + 1);
+    CHECK(compiled.workspace_bytes() < 6'000'000);
+    CHECK(distance(model->child("conv1").parameter("weight"), weight) == 0);
+    expect_mentions(message_of([&] { compiled.forward(Tensor::zeros({2, 3, 224, 224})); }),
+                    {"compiled for f32[1, 3, 224, 224]"});
+  }
+
+  TEST_CASE("a value that is read twice is neither fused away nor overwritten") {
+    const Tensor filter = Tensor::random({8, 8, 1, 1});
+    const auto convolve = [&](const Tensor& x) { return conv2d(x, filter); };
+    const auto relu = [](const Tensor& x) { return activate(x, {Activation::relu}); };
+    expect_agreement(Lambda([&](const Tensor& x) { return add(convolve(x), x); }), {2, 8, 5, 5});
+    expect_agreement(Lambda([&](const Tensor& x) {
+                       const Tensor shared = convolve(x);
+                       return add(add(convolve(relu(shared)), shared), add(shared, shared));
+                     }),
+                     {2, 8, 5, 5});
+    expect_agreement(Lambda([&](const Tensor& x) {
+                       const Tensor kept = relu(x);
+                       const Tensor flat = reshape(kept, {2, 8});
+                       return add(reshape(add(convolve(x), kept), {2, 8}), flat);
+                     }),
+                     {2, 8, 1, 1});
+  }
+
+  TEST_CASE("models that do nothing, and empty batches, compile") {
+    expect_agreement(Sequential(), {2, 3, 4, 4});
+    expect_agreement(FlattenConfig{}.init(), {2, 3, 4, 4});
+    expect_agreement(*ModelFile::load("configs/thumbnail.json").model, {0, 3, 8, 8});
+  }
+
+  TEST_CASE("a module that touches its input's memory gives its output shape, and stays one step") {
+    const auto first_row = [](const Tensor& x) { return x.slice(2, 0, 1); };
+    expect_mentions(summarize(Lambda(first_row), {1, 2, 4, 4}).error, {"output_shape"});
+    Sequential net;
+    net.add(ReLUConfig{}.init());
+    net.add(Lambda(first_row, Shape{1, 2, 1, 4}));
+    net.add(GlobalMaxPool2dConfig{}.init());
+    expect_agreement(net, {1, 2, 4, 4});
+  }
+
+  TEST_CASE("a profile gives each layer its kernel and time") {
+    const AnyModule model = ModelFile::load("configs/thumbnail.json").model;
+    const Tensor x = Tensor::random({1, 3, 64, 64}, Device("reference"));
+    Summary summary = summarize(*model, x.shape());
+    summary.add_steps(compile(*model, x.device(), x.type()).profile(x));
+    CHECK(summary.rows[2].kernel == "reference:pool");
+    CHECK(summary.rows[0].microseconds > summary.rows[2].microseconds);
+  }
+}

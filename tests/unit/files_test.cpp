@@ -1,0 +1,158 @@
+#include <tarn/files.hpp>
+
+#include "support/testing.hpp"
+
+using namespace tarn;
+using namespace tarn::testing;
+using namespace std::string_literals;
+namespace fs = std::filesystem;
+
+namespace {
+
+std::string with_length(const std::string& header, int length_bytes) {
+  std::string length(length_bytes, '\0');
+  length[0] = static_cast<char>(header.size());
+  return length + header;
+}
+
+std::string npy(const std::string& descr, const std::string& shape, const std::string& data,
+                char version = 1, const std::string& fortran = "False") {
+  const std::string header =
+      "{'descr': '" + descr + "', 'fortran_order': " + fortran + ", 'shape': " + shape + ", }\n";
+  return "\x93NUMPY"s + version + '\0' + with_length(header, version == 1 ? 2 : 4) + data;
+}
+
+}  // namespace
+
+TEST_SUITE("files") {
+  TEST_CASE(".npy files of any version, order and integer type read the same") {
+    const TemporaryFolder folder;
+    for (const std::string& bytes :
+         {npy("|u1", "(2, 2)", "\1\2\3\4"), npy("|i1", "(2L, 2L)", "\1\3\2\4", 2, "True"),
+          npy(">i2", "(2,2,)", "\0\1\0\2\0\3\0\4"s, 3), npy("<u2", "(2, 2)", "\1\0\2\0\3\0\4\0"s),
+          npy(">f2", "(2, 2)", "\x3c\0\x40\0\x42\0\x44\0"s)}) {
+      CHECK(distance(load_npy(folder.write("x.npy", bytes)), Tensor::from({2, 2}, {1, 2, 3, 4})) ==
+            0);
+    }
+    CHECK(load_npy(folder.write("x.npy", npy("|i1", "()", "\xff"))).to_vector() ==
+          std::vector<float>{-1});
+  }
+
+  TEST_CASE("tensors of every type and view come back from .npy and safetensors") {
+    const TemporaryFolder folder;
+    for (const DType dtype :
+         {DType::f32, DType::f64, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8}) {
+      for (const Tensor& x : {Tensor::from({2, 3}, {1, 2, 3, 4, 5, 6}).to(dtype).permute({1, 0}),
+                              Tensor::zeros({0, 2}, {}, dtype), Tensor::zeros({3}, {}, dtype)}) {
+        save_npy(folder / "x.npy", x);
+        CHECK(distance(load_npy(folder / "x.npy"), x) == 0);
+        save_safetensors(folder / "x.safetensors", {{"a \"é\"\n", x}, {"b", Tensor::random({5})}});
+        const Tensor loaded = load_safetensors(folder / "x.safetensors").at("a \"é\"\n");
+        CHECK(distance(loaded, x) == 0);
+        CHECK(loaded.dtype() == dtype);
+      }
+    }
+  }
+
+  TEST_CASE("a damaged file is refused with its cause, before anything is allocated") {
+    const TemporaryFolder folder;
+    const auto npy_refusal = [&](const std::string& bytes) {
+      return message_of([&] { load_npy(folder.write("bad.npy", bytes)); });
+    };
+    const auto weights_refusal = [&](const std::string& header, const std::string& data) {
+      return message_of([&] {
+        load_safetensors(folder.write("bad.safetensors", with_length(header, 8) + data));
+      });
+    };
+    const int64_t allocations = Device().memory_use().allocations;
+    expect_mentions(npy_refusal(npy("<f4", "(1000000, 1000000)", "abcd")),
+                    {"bad.npy", "truncated"});
+    expect_mentions(npy_refusal(npy("<f4", "(9999999999, 9999999999)", "")), {"too large"});
+    expect_mentions(npy_refusal(npy("<f4", "(-1,)", "")), {"negative"});
+    expect_mentions(npy_refusal(npy("<c8", "(1,)", "abcdefgh")), {"<c8", "astype"});
+    expect_mentions(npy_refusal(npy("<f4", "(1,)", "abcd", 4)), {"version 4"});
+    expect_mentions(npy_refusal("PK\3\4"), {".npz"});
+    expect_mentions(npy_refusal(""), {"not a .npy"});
+    expect_mentions(
+        weights_refusal(
+            R"({"w":{"dtype":"F32","shape":[1000000000],"data_offsets":[0,4000000000]}})", "abcd"),
+        {"truncated"});
+    expect_mentions(
+        weights_refusal(R"({"w":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})", "abcd"),
+        {R"("w")", "do not span"});
+    expect_mentions(
+        weights_refusal(
+            R"({"a":{"dtype":"U8","shape":[4],"data_offsets":[0,4]},"b":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}})",
+            "abcd"),
+        {"overlaps"});
+    expect_mentions(weights_refusal(R"({"w":7})", ""), {R"("dtype" is missing)"});
+    expect_mentions(weights_refusal("PK", ""), {"not a safetensors file"});
+    CHECK(Device().memory_use().allocations == allocations);
+  }
+
+  TEST_CASE("grey, palette, RGBA and 16-bit pictures give the same values") {
+    const Tensor grey = Tensor::from({1, 1, 2, 3}, {0, 0.2F, 0.4F, 0.6F, 0.8F, 1});
+    for (const char* name : {"grey.png", "grey16.png", "palette.png", "rgba.png"}) {
+      CHECK_MESSAGE(distance(load_picture(fs::path("tests/data") / name, 3),
+                             grey.broadcast_to({1, 3, 2, 3})) == 0,
+                    name);
+      CHECK_MESSAGE(distance(load_picture(fs::path("tests/data") / name, 1), grey) == 0, name);
+    }
+    CHECK(load_picture("tests/data/rgba.png").shape() == Shape{1, 4, 2, 3});
+  }
+
+  TEST_CASE("a JPEG is turned the way its Exif tag says") {
+    const TemporaryFolder folder;
+    save_picture(folder / "plain.jpg", Tensor::random({3, 8, 16}));
+    const Tensor stored = load_picture(folder / "plain.jpg");
+    const auto first_pixel = [&](char orientation) {
+      const std::string exif =
+          "\xff\xe1\0\x22"
+          "Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0"s +
+          orientation + std::string(7, '\0');
+      const Tensor turned =
+          load_picture(folder.write("turned.jpg", contents(folder / "plain.jpg").insert(2, exif)));
+      CHECK(turned.shape() == (orientation > 4 ? Shape{1, 3, 16, 8} : stored.shape()));
+      return turned.slice(2, 0, 1).slice(3, 0, 1);
+    };
+    // The stored row and column that a viewer shows at the top left.
+    constexpr std::array<std::array<int, 2>, 8> corners{
+        {{0, 0}, {0, 15}, {7, 15}, {7, 0}, {0, 0}, {7, 0}, {7, 15}, {0, 15}}};
+    char orientation = 0;
+    for (const auto& [row, column] : corners) {
+      CHECK(distance(first_pixel(++orientation),
+                     stored.slice(2, row, row + 1).slice(3, column, column + 1)) == 0);
+    }
+  }
+
+  TEST_CASE("pictures are clamped when written, and refused when cut short") {
+    const TemporaryFolder folder;
+    save_picture(folder / "x.PNG", Tensor::from({1, 3}, {-1, 0.2F, 2}));
+    CHECK(load_picture(folder / "x.PNG").to_vector() == std::vector<float>{0, 0.2F, 1});
+    expect_mentions(
+        message_of([&] { save_picture(folder / "y.png", Tensor::zeros({2, 3, 4, 4})); }),
+        {"y.png", "not one picture"});
+    for (const char* name : {"whole.png", "whole.jpg"}) {
+      save_picture(folder / name, Tensor::random({3, 64, 64}));
+      const std::string whole = contents(folder / name);
+      expect_mentions(message_of([&] {
+                        load_picture(folder.write("half", whole.substr(0, whole.size() / 2)));
+                      }),
+                      {"not a whole"});
+    }
+  }
+
+  TEST_CASE(
+      "an output appears whole or not at all, and keeps the old file's links and permissions") {
+    const TemporaryFolder folder;
+    const fs::path old = folder.write("old.npy", "precious");
+    fs::permissions(old, fs::perms::owner_read | fs::perms::owner_write);
+    fs::create_symlink(old, folder / "link.npy");
+    PendingFile(old).write("abandoned");
+    CHECK(contents(old) == "precious");
+    save_npy(folder / "link.npy", Tensor::zeros({1}));
+    CHECK(load_npy(old).shape() == Shape{1});
+    CHECK(fs::status(old).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+    CHECK(folder.file_count() == 2);
+  }
+}

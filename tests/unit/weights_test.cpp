@@ -1,0 +1,61 @@
+#include <tarn/tarn.hpp>
+
+#include "support/testing.hpp"
+
+using namespace tarn;
+using namespace tarn::nn;
+using namespace tarn::testing;
+
+TEST_SUITE("weights") {
+  TEST_CASE("paths are PyTorch's") {
+    AnyModule model = ModelFile::load("configs/resnet18.json").model;
+    randomize_weights(*model, 0);
+    const NamedTensors tensors = weights(*model);
+    CHECK(tensors.size() == 102);
+    CHECK(tensors.at("layer1.0.conv1.weight").shape() == Shape{64, 64, 3, 3});
+    CHECK(tensors.at("layer2.0.downsample.1.running_var").shape() == Shape{128});
+  }
+
+  TEST_CASE("a model without weights does not run, and saved ones come back") {
+    const TemporaryFolder folder;
+    AnyModule model = ModelFile::load("configs/lenet.json").model;
+    AnyModule copy = model;
+    const Tensor x = Tensor::random({1, 1, 32, 32});
+    randomize_weights(*model, 3);
+    expect_mentions(message_of([&] { copy->forward(x); }), {"conv1 (Conv2d)", "no weights"});
+    expect_mentions(message_of([&] { compile(*copy, Device(), x.type()); }), {"no weights"});
+
+    save_weights(*model, folder / "lenet.safetensors");
+    load_weights(*copy, folder / "lenet.safetensors");
+    CHECK(distance(copy->forward(x), model->forward(x)) == 0);
+    randomize_weights(*copy, 4);
+    CHECK(distance(copy->forward(x), model->forward(x)) > 0);
+  }
+
+  TEST_CASE("loaded weights take the model's type and device") {
+    auto layer = LinearConfig{.in_features = 2, .out_features = 1, .bias = false}.init();
+    layer.to(Device("reference"));
+    layer.to(DType::f64);
+    set_weights(layer, {{"weight", Tensor::from({1, 2}, {2, 3}).to(DType::f16)}});
+    CHECK(layer.forward(Tensor::from<double>({2}, {1, 10}, Device("reference"))).to_vector() ==
+          std::vector<float>{32});
+  }
+
+  TEST_CASE("all that does not fit is reported together, and nothing changes") {
+    auto norm = BatchNorm2dConfig{.num_features = 2}.init();
+    randomize_weights(norm, 1);
+    const Tensor before = norm.parameter("running_mean");
+    const Tensor two = Tensor::zeros({2});
+    const std::string message = message_of([&] {
+      set_weights(norm, {{"weight", Tensor::zeros({3})},
+                         {"running_mean", two},
+                         {"running_var", two},
+                         {"gamma", two},
+                         {"num_batches_tracked", two}});
+    });
+    expect_mentions(message,
+                    {"missing: bias [2]", "misshapen: weight has shape [3]", "unexpected: gamma"});
+    CHECK(message.find("num_batches_tracked") == std::string::npos);
+    CHECK(distance(norm.parameter("running_mean"), before) == 0);
+  }
+}
