@@ -4,6 +4,7 @@
 #include "backends/cuda/copy.hpp"
 #include "backends/cuda/gpu.hpp"
 #include "backends/cuda/layers/layers.hpp"
+#include "backends/cuda/pool/pool.hpp"
 #include "tarn/error.hpp"
 
 namespace tarn::cuda {
@@ -46,6 +47,8 @@ class CudaBackend final : public Backend {
   }
 
   Prepared prepare(const Op& op) override {
+    if (const auto* pool = std::get_if<Pool>(&op)) return kernel_for(gpu_, *pool);
+    if (const auto* backward = std::get_if<PoolBackward>(&op)) return kernel_for(gpu_, *backward);
     if (const auto* copy = std::get_if<Copy>(&op)) return kernel_for(gpu_, *copy);
     if (const auto* fill = std::get_if<Fill>(&op)) return kernel_for(gpu_, *fill);
     return prepare_layer(*this, gpu_, op);

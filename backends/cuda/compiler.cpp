@@ -67,14 +67,14 @@ int nearest_known(int wanted) {
 
 }  // namespace
 
-Binary compile(const Source& source, int architecture) {
+Binary compile(const Source& source, int architecture, bool portable) {
   ++compiled;
   const auto owner = create_program(source);
   nvrtcProgram program = owner.get();
   check(nvrtcAddNameExpression(program, source.kernel.c_str()));
 
   const int known = nearest_known(architecture);
-  const bool exact = known == architecture;
+  const bool exact = known == architecture && !portable;
   const std::string target = fmt::format("-arch={}_{}", exact ? "sm" : "compute", known);
   // Only an explicit fma fuses, so that results do not depend on what the optimiser saw.
   const std::array options{target.c_str(), "-std=c++20", "-default-device", "-fmad=false"};

@@ -21,13 +21,14 @@ struct Source {
 };
 
 struct Binary {
-  /// Machine code, or PTX for a GPU that is newer than the compiler.
+  /// Machine code, or PTX if it must be portable or the GPU is newer than the compiler.
   std::string image;
   std::string symbol;
 };
 
-/// `architecture` is 90 for compute capability 9.0. Threads may compile side by side.
-Binary compile(const Source& source, int architecture);
+/// `architecture` is 90 for compute capability 9.0. A `portable` binary also runs on newer GPUs.
+/// Threads may compile side by side.
+Binary compile(const Source& source, int architecture, bool portable = false);
 
 /// How often this process has called `compile`.
 std::int64_t compilations();

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <tuple>
 
 namespace tarn::cuda {
 namespace {
@@ -26,15 +27,16 @@ cudaKernel_t load(const Gpu& gpu, const Binary& binary) {
 class KernelCache {
  public:
   cudaKernel_t get(const Gpu& gpu, const Source& source) {
-    Entry& entry = find({gpu.index, source});
+    Entry& entry = find({gpu.index, gpu.architecture, source});
     // Only threads that want this very kernel wait for it.
     const std::scoped_lock lock(entry.mutex);
-    if (entry.kernel == nullptr) entry.kernel = load(gpu, compile(source, gpu.architecture));
+    if (entry.kernel == nullptr)
+      entry.kernel = load(gpu, compile(source, gpu.architecture, gpu.held_back));
     return entry.kernel;
   }
 
  private:
-  using Key = std::pair<int, Source>;
+  using Key = std::tuple<int, int, Source>;
   struct Entry {
     std::mutex mutex;
     cudaKernel_t kernel = nullptr;

@@ -2,6 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+
 #include "tarn/error.hpp"
 
 namespace tarn::cuda {
@@ -20,6 +25,18 @@ int count_gpus() {
     throw Unsupported(cudaGetErrorString(status));
   }
   return count;
+}
+
+int newest_allowed_architecture() {
+  const char* text = std::getenv("TARN_CUDA_ARCH");
+  if (text == nullptr) return std::numeric_limits<int>::max();
+  const char* end = text + std::strlen(text);
+  int architecture = 0;
+  if (std::from_chars(text, end, architecture).ptr != end || architecture < oldest_architecture) {
+    throw InvalidArgument(fmt::format(
+        R"(TARN_CUDA_ARCH is "{}"; write a compute capability from 75 up, such as 80)", text));
+  }
+  return architecture;
 }
 
 }  // namespace
@@ -43,8 +60,10 @@ Gpu Gpu::find(int index) {
     throw Unsupported(fmt::format("{} has compute capability {}.{}, but Tarn needs 7.5 or later",
                                   properties.name, properties.major, properties.minor));
   }
+  const int allowed = std::min(architecture, newest_allowed_architecture());
   return {.index = index,
-          .architecture = architecture,
+          .architecture = allowed,
+          .held_back = allowed < architecture,
           .multiprocessors = properties.multiProcessorCount,
           .shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
           .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),

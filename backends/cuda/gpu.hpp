@@ -20,6 +20,8 @@ struct Gpu {
   int index = 0;
   /// 90 for compute capability 9.0.
   int architecture = 75;
+  /// Whether the card is newer than that, and was told to do without its newer instructions.
+  bool held_back = false;
   int multiprocessors = 1;
   /// The most that one block may ask for.
   int shared_bytes = 0;

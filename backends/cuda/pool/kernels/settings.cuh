@@ -1,0 +1,31 @@
+#pragma once
+
+// The types of the constants that source.cpp puts in front of each pooling kernel.
+
+namespace tarn::cuda::pool {
+
+enum class Kind : char { average, max, lp };
+
+/// How a winner is written down.
+enum class Label : char {
+  none,
+  /// Its row-major number within the window, padding included.
+  tap,
+  /// Its row-major offset within the plane.
+  index,
+};
+
+/// The windows of one axis, for kernels that unroll them.
+struct Taps {
+  int kernel = 1;
+  int stride = 1;
+  int dilation = 1;
+  /// The padding before, modulo the stride. Only gathering needs it.
+  int phase = 0;
+  /// How many neighbouring windows share their merges.
+  int run = 1;
+
+  constexpr int span() const { return dilation * (kernel - 1) + 1; }
+};
+
+}  // namespace tarn::cuda::pool

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "backends/cuda/pool/kernels/geometry.cuh"
+#include "backends/cuda/pool/kernels/settings.cuh"
+#include "tarn/ops.hpp"
+
+namespace tarn::cuda::pool {
+
+/// A number for each of the five axes.
+using Extents = std::array<int64_t, axis_count>;
+
+inline constexpr std::array pooled_axes{depth, height, width};
+
+/// The work of one pooling kernel, in its simplest form.
+struct Task {
+  explicit Task(const Pool& op);
+  explicit Task(const PoolBackward& op);
+
+  /// The forward pass that leaves, in f64, the norms that the gradient of Lp pooling needs.
+  static Task norms_of(const Pool& op);
+
+  PoolKind kind;
+  bool backward = false;
+  DType dtype;
+  DType result_dtype;
+  std::array<Axis, axis_count> axes{};
+  /// The pooled axes that remain once those that a window spans whole are merged.
+  int rank;
+  /// Axis 1 of the tensor, in either layout. It tells layers with equal windows apart.
+  int64_t channels;
+
+  Label labels = Label::none;
+  int64_t winner_bytes = 1;
+
+  /// Whether averages have divisors of their own. Otherwise each is its sum times `scale`.
+  bool counts_cells = false;
+  bool counts_padding;
+  double scale = 1;
+  double lp_exponent;
+  double factor = 0;
+
+  int64_t planes() const { return axes[outer].input; }
+  int64_t inner() const { return axes[channel].input; }
+  int64_t sources(int axis) const { return backward ? axes[axis].output : axes[axis].input; }
+  int64_t targets(int axis) const { return backward ? axes[axis].input : axes[axis].output; }
+  int64_t outputs() const { return planes() * inner() * product(&Axis::output); }
+
+  /// Whether the axis has one cell at any image size.
+  bool is_unit(int axis) const {
+    return axis == channel ? inner() == 1 : axis != outer && axis <= width - rank;
+  }
+
+  /// Whether some position within an image may not fit 32 bits.
+  bool needs_64_bits() const;
+
+  /// The product of `measure(axis)` over the pooled axes. It stops growing at 2^62.
+  int64_t product(const std::function<int64_t(const Axis&)>& measure) const;
+  bool any(const std::function<bool(const Axis&)>& test) const;
+};
+
+/// The most input cells in a window.
+inline int64_t covered(const Axis& axis) {
+  return std::min(axis.kernel, ceil_div(axis.input, axis.dilation));
+}
+
+/// The most windows over an input cell.
+inline int64_t overlap(const Axis& axis) {
+  if (axis.adaptive) return ceil_div(axis.output, axis.input) + 1;
+  return std::min(axis.output, ceil_div(axis.kernel, axis.dilation == 1 ? axis.stride : 1));
+}
+
+inline bool is_whole(const Axis& axis) {
+  return axis.output == 1 && axis.kernel == axis.input && axis.dilation == 1 && axis.before == 0;
+}
+
+inline bool is_identity(const Axis& axis) {
+  return axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output && axis.before == 0;
+}
+
+}  // namespace tarn::cuda::pool
