@@ -35,7 +35,7 @@ Code build(const Module& model, const Device& device, const TensorType& input,
   if (graph.error) std::rethrow_exception(graph.error);
   if (with_weights) weights(model);
   const NodeId output = graph.calls[0].output.value_or(0);
-  fuse(graph, output, with_weights);
+  fuse(graph, output);
   Code code = lower(std::move(graph), output, device.on_stream(nullptr), options, with_weights);
   lay_out_arena(code);
   return code;

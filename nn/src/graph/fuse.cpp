@@ -6,10 +6,35 @@
 namespace tarn::nn {
 namespace {
 
+/// A batch norm, as a change to the weight and the bias of the convolution before it.
+struct Folding {
+  std::function<Tensor()> gain, shift, mean, variance;
+  double eps;
+
+  /// In double precision, so that the result is rounded once.
+  Tensor apply(const Tensor& original, bool is_bias, DType dtype) const {
+    std::vector<double> values = original.to_vector<double>();
+    const std::vector<double> gains = gain().to_vector<double>();
+    const std::vector<double> shifts = shift().to_vector<double>();
+    const std::vector<double> means = mean().to_vector<double>();
+    const std::vector<double> variances = variance().to_vector<double>();
+    const std::size_t per_channel = values.size() / gains.size();
+    for (std::size_t channel = 0; channel < gains.size(); ++channel) {
+      const double scale = gains[channel] / std::sqrt(variances[channel] + eps);
+      for (double& value : std::span(values).subspan(channel * per_channel, per_channel)) {
+        value = is_bias ? (value - means[channel]) * scale + shifts[channel] : value * scale;
+      }
+    }
+    Tensor folded({original.shape(), dtype}, Device());
+    folded.copy_from(Tensor::borrow(values.data(), {original.shape(), DType::f64}));
+    return folded;
+  }
+};
+
 class Fuser {
  public:
-  Fuser(Graph& graph, NodeId output, bool with_weights)
-      : nodes_(graph.nodes), readers_(count_readers(graph, output)), with_weights_(with_weights) {}
+  Fuser(Graph& graph, NodeId output)
+      : nodes_(graph.nodes), readers_(count_readers(graph, output)) {}
 
   void run() {
     for (NodeId id = 0; id < readers_.size(); ++id) {
@@ -50,28 +75,18 @@ class Fuser {
         !has_constant_weights(nodes_[norm.inputs[0]]))
       return;
     const Node conv = absorb(id, norm.inputs[0]);
-    if (!with_weights_) return;
-
-    const auto values = [&](const Node& node, int input) {
-      return nodes_[node.inputs[input]].value.to_vector<double>();
+    const auto load = [&](const Node& node, int input) {
+      return std::get<Node::Constant>(nodes_[node.inputs[input]].action).load;
     };
-    std::vector<double> weight = values(conv, 1);
-    std::vector<double> bias = values(conv, 2);
-    const std::array statistics{values(norm, 1), values(norm, 2), values(norm, 3), values(norm, 4)};
-    const auto& [gain, shift, mean, variance] = statistics;
-    const std::size_t per_channel = weight.size() / bias.size();
-    for (std::size_t channel = 0; channel < bias.size(); ++channel) {
-      const double scale = gain[channel] / std::sqrt(variance[channel] + norm.op<BatchNorm>()->eps);
-      for (double& value : std::span(weight).subspan(channel * per_channel, per_channel))
-        value *= scale;
-      bias[channel] = (bias[channel] - mean[channel]) * scale + shift[channel];
-    }
+    const Folding folding{load(norm, 1), load(norm, 2), load(norm, 3), load(norm, 4),
+                          std::get<BatchNorm>(std::get<Op>(norm.action)).eps};
     for (const int input : {1, 2}) {
-      const TensorType exact{nodes_[conv.inputs[input]].value.shape(), DType::f64};
-      const Tensor folded({exact.shape, conv.value.dtype()}, Device());
-      folded.copy_from(Tensor::borrow((input == 1 ? weight : bias).data(), exact));
+      const auto folded = [folding, is_bias = input == 2, original = load(conv, input),
+                           dtype = conv.value.dtype()] {
+        return folding.apply(original(), is_bias, dtype);
+      };
       nodes_[id].inputs[input] = nodes_.size();
-      nodes_.push_back({Node::Constant{}, {}, folded, conv.call});
+      nodes_.push_back({Node::Constant{folded}, {}, nodes_[conv.inputs[input]].value, conv.call});
     }
   }
 
@@ -103,14 +118,11 @@ class Fuser {
 
   std::vector<Node>& nodes_;
   std::vector<int> readers_;
-  bool with_weights_;
 };
 
 }  // namespace
 
-void fuse(Graph& graph, NodeId output, bool with_weights) {
-  Fuser(graph, output, with_weights).run();
-}
+void fuse(Graph& graph, NodeId output) { Fuser(graph, output).run(); }
 
 std::vector<int> count_readers(const Graph& graph, NodeId output) {
   std::vector<int> readers(graph.nodes.size());

@@ -33,11 +33,7 @@ class Lowering {
       if (readers_[id_] == 0 || std::holds_alternative<Node::Constant>(node().action)) continue;
       const Call& call = graph_.calls[node().call];
       stored_[id_] = {at_place(place_of(*call.module, call.path), [&] { return lower_node(); })};
-      for (const NodeId read : node().inputs) {
-        // A weight that has been packed need not stay in memory twice.
-        if (--readers_[read] == 0)
-          graph_.nodes[read].value = Tensor::placeholder(graph_.nodes[read].value.type());
-      }
+      for (const NodeId read : node().inputs) --readers_[read];
     }
     id_ = output;
     code_.output = node().value.type();
@@ -183,8 +179,9 @@ class Lowering {
   }
 
   Tensor on_device(NodeId constant) const {
-    return graph_.nodes[constant]
-        .value.to(node().value.dtype())
+    return std::get<Node::Constant>(graph_.nodes[constant].action)
+        .load()
+        .to(node().value.dtype())
         .to(device_)
         .to(MemoryFormat::channels_first);
   }

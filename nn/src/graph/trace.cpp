@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <unordered_map>
 #include <utility>
 
 #include "core/src/text.hpp"
@@ -22,7 +23,8 @@ struct Recorder {
 
   NodeId node_of(const Tensor& tensor) {
     const auto found = known.find(tensor.identity());
-    return found != known.end() ? found->second : add(Node::Constant{}, {}, tensor);
+    return found != known.end() ? found->second
+                                : add(Node::Constant{[tensor] { return tensor; }}, {}, tensor);
   }
 };
 

@@ -3,7 +3,6 @@
 // Running a model on a placeholder records what it would do. Summaries and `compile` read that.
 
 #include <exception>
-#include <unordered_map>
 
 #include "tarn/nn/module.hpp"
 
@@ -14,7 +13,10 @@ using NodeId = std::size_t;
 struct Node {
   struct Input {};
   /// A tensor that does not depend on the input, such as a weight.
-  struct Constant {};
+  struct Constant {
+    /// Gives its values. Folded weights are worked out on demand, so that few exist at a time.
+    std::function<Tensor()> load;
+  };
   struct Reshape {};
   struct Join {
     int axis;

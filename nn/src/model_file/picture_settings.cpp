@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "tarn/nn/model_file.hpp"
@@ -9,9 +10,24 @@
 namespace tarn::nn {
 namespace {
 
+bool has_8_bits(const Tensor& picture) {
+  return std::ranges::all_of(std::span(picture.data<float>(), picture.shape().elements()),
+                             [](float value) { return value == std::round(value * 255) / 255; });
+}
+
+/// Pillow keeps an 8-bit picture in 8 bits, with 22-bit weights. That rounding shows in logits.
+double weighted_mean(const float* values, const std::vector<double>& weights, bool in_8_bits) {
+  double sum = 0;
+  for (const double weight : weights) {
+    const double value = *values++;
+    sum += weight * (in_8_bits ? std::floor(value * 255 + 0.5) : value);
+  }
+  return in_8_bits ? std::floor(sum + 0.5) / 255 : sum;
+}
+
 /// Resizes the last axis to `length` with an antialiased triangle filter, keeps `kept` cells in the
 /// middle, and swaps the last two axes. Cells that are cropped are never computed.
-Tensor resize_rows(const Tensor& picture, int64_t length, int64_t kept) {
+Tensor resize_rows(const Tensor& picture, int64_t length, int64_t kept, bool in_8_bits) {
   const int64_t input = picture.shape()[3];
   const int64_t rows = picture.shape()[2];
   const int64_t channels = picture.shape()[1];
@@ -32,11 +48,11 @@ Tensor resize_rows(const Tensor& picture, int64_t length, int64_t kept) {
       total += weights.emplace_back(
           std::max(0.0, 1 - std::abs(static_cast<double>(tap) + 0.5 - centre) / radius));
     }
+    for (double& weight : weights)
+      weight = in_8_bits ? std::round(weight / total * 0x1p22) * 0x1p-22 : weight / total;
     for (int64_t row = 0; row < channels * rows; ++row) {
-      double sum = 0;
-      for (std::size_t i = 0; i < weights.size(); ++i)
-        sum += weights[i] * from[row * input + begin + i];
-      to[(row / rows * kept + cell) * rows + row % rows] = static_cast<float>(sum / total);
+      to[(row / rows * kept + cell) * rows + row % rows] =
+          static_cast<float>(weighted_mean(from + row * input + begin, weights, in_8_bits));
     }
   }
   return result;
@@ -70,9 +86,11 @@ Tensor PictureSettings::apply(const Tensor& picture) const {
                                       to_string(kept), to_string(size)));
   }
   const Tensor dense = picture.to(Device()).to(DType::f32).to(MemoryFormat::channels_first);
+  const bool in_8_bits = has_8_bits(dense);
   Tensor result = resize.empty() && crop.empty()
                       ? dense.clone()
-                      : resize_rows(resize_rows(dense, size[1], kept[1]), size[0], kept[0]);
+                      : resize_rows(resize_rows(dense, size[1], kept[1], in_8_bits), size[0],
+                                    kept[0], in_8_bits);
 
   const int64_t cells = kept.elements();
   for (int64_t channel = 0; channel < shape[1]; ++channel) {
