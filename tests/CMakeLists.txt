@@ -1,4 +1,8 @@
+if(NOT TARN_WITH_REFERENCE)
+  message(FATAL_ERROR "The tests compare with the reference backend: set TARN_BUILD_TESTS=OFF.")
+endif()
 find_package(doctest REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 set(skipped 77)
 
@@ -27,6 +31,7 @@ tarn_test_program(unit
   unit/compile_test.cpp
   unit/config_test.cpp
   unit/files_test.cpp
+  unit/interop_test.cpp
   unit/model_file_test.cpp
   unit/pool_test.cpp
   unit/pre_padding_test.cpp
@@ -34,7 +39,8 @@ tarn_test_program(unit
   unit/weights_test.cpp)
 set_source_files_properties(unit/cli_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_CLI="$<TARGET_FILE:tarn_cli>")
 add_dependencies(tarn-unit-tests tarn_cli)
-foreach(suite cli compile configs files model_files pooling pre_padding summary weights)
+target_link_libraries(tarn-unit-tests PRIVATE Eigen3::Eigen)
+foreach(suite cli compile configs files interop model_files pooling pre_padding summary weights)
   tarn_test(unit.${suite} unit reference --test-suite=${suite})
 endforeach()
 
@@ -56,4 +62,10 @@ if(TARN_WITH_SIMD)
 endif()
 if(TARN_WITH_CUDA)
   add_subdirectory(cuda)
+  tarn_test_program(streams cuda/streams_test.cpp)
+  target_link_libraries(tarn-streams-tests PRIVATE CUDA::cudart)
+  tarn_test(cuda.streams streams cuda)
+endif()
+if(TARN_FUZZ)
+  add_subdirectory(fuzz)
 endif()

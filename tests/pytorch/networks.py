@@ -124,9 +124,10 @@ def pretrained_errors(options, folder):
             expected = model(x)
             y = run_tarn(options, folder, name, weights, x)
             yield f"{name} {photograph.name}, same pixels", (y - expected).abs().max(), 1e-3
-            # Pillow rounds to 8 bits as it resizes, and JPEG decoders differ in the last bit.
+            # JPEG decoders differ in a pixel's last bit.
+            allowed = 1e-3 if photograph.suffix == ".png" else 0.3
             y = run_tarn(options, folder, name, weights, photograph)
-            yield f"{name} {photograph.name}, from the file", (y - expected).abs().max(), 0.3
+            yield f"{name} {photograph.name}, from the file", (y - expected).abs().max(), allowed
 
 
 def main():

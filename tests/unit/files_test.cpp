@@ -38,6 +38,12 @@ TEST_SUITE("files") {
           std::vector<float>{-1});
   }
 
+  TEST_CASE("files that NumPy and safetensors wrote") {
+    const Tensor expected = Tensor::from({2, 3}, {0, 1, 2, 3, 4, 5});
+    CHECK(distance(load_npy("tests/data/fortran.npy"), expected) == 0);
+    CHECK(distance(load_safetensors("tests/data/small.safetensors").at("w"), expected) == 0);
+  }
+
   TEST_CASE("tensors of every type and view come back from .npy and safetensors") {
     const TemporaryFolder folder;
     for (const DType dtype :

@@ -1,0 +1,35 @@
+include(CMakePackageConfigHelpers)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tarn)
+get_target_property(tarn_type tarn TYPE)
+
+set_target_properties(tarn tarn_conformance PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS tarn tarn_conformance EXPORT tarn-targets)
+install(EXPORT tarn-targets NAMESPACE tarn:: DESTINATION ${package_folder})
+
+if(TARN_BUILD_CLI)
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(tarn_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib} INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS tarn_cli)
+endif()
+
+configure_package_config_file(cmake/tarn-config.cmake.in tarn-config.cmake INSTALL_DESTINATION ${package_folder})
+write_basic_package_version_file(tarn-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES
+  ${PROJECT_BINARY_DIR}/tarn-config.cmake ${PROJECT_BINARY_DIR}/tarn-config-version.cmake cmake/FindCUDNN.cmake
+  DESTINATION ${package_folder})
+install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/tarn)
+install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tarn)
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tarn)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB TGZ)
+  set(CPACK_PACKAGE_CONTACT "Tarn maintainers")
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+  # What a program that links the static library needs; these bring the run-time libraries too.
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "g++, libfmt-dev, libhwy-dev, libdnnl-dev, ocl-icd-opencl-dev")
+  include(CPack)
+endif()

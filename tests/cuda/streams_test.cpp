@@ -1,0 +1,57 @@
+#include <cuda_runtime_api.h>
+
+#include <tarn/tarn.hpp>
+#include <thread>
+
+#include "support/testing.hpp"
+
+using namespace tarn;
+using namespace tarn::testing;
+
+TEST_CASE("two threads run one model, and one executable, on two streams at once") {
+  if (!accepts(InnerProduct{1, 1, 1})) return;
+  nn::AnyModule model = nn::ModelFile::load("tests/devices/small_network.json").model;
+  nn::randomize_weights(*model, 1);
+  const Shape shape{16, 3, 33, 30};
+  const std::array inputs{Tensor::random(shape, {}, DType::f32, 1),
+                          Tensor::random(shape, {}, DType::f32, 2)};
+  const std::array expected{model->forward(inputs[0]), model->forward(inputs[1])};
+  model->to(device());
+  const nn::Executable compiled = nn::compile(*model, device(), {shape});
+
+  std::array<cudaStream_t, 2> streams{};
+  std::array<std::vector<Tensor>, 2> results;
+  std::array<std::jthread, 2> threads;
+  for (const int i : {0, 1}) {
+    REQUIRE(cudaStreamCreateWithFlags(&streams[i], cudaStreamNonBlocking) == cudaSuccess);
+    threads[i] = std::jthread([&, i] {
+      const Tensor x = inputs[i].to(device().on_stream(streams[i]));
+      // Nothing waits in here, so the two streams' work overlaps.
+      for (int run = 0; run < 10; ++run)
+        results[i].insert(results[i].end(), {model->forward(x), compiled.forward(x)});
+    });
+  }
+  for (const int i : {0, 1}) {
+    threads[i].join();
+    CHECK(results[i].size() == 20);
+    for (const Tensor& y : results[i]) CHECK(distance(y, expected[i]) < 5e-5);
+    CHECK(distance(results[i][0].to(device()), expected[i]) < 5e-5);
+    cudaStreamDestroy(streams[i]);
+  }
+}
+
+TEST_CASE("f32 means f32, unless TF32 is asked for") {
+  if (!accepts(InnerProduct{1, 1, 1})) return;
+  nn::Sequential net;
+  net.add(nn::Conv2dConfig{.in_channels = 64, .out_channels = 64, .kernel_size = 3}.init());
+  net.add(nn::LinearConfig{.in_features = 64, .out_features = 64}.init());
+  nn::randomize_weights(net, 1);
+  const Tensor x = Tensor::random({4, 64, 66, 66});
+  const auto error = [&](bool allow_tf32) {
+    return distance(
+        nn::compile(net, device(), x.type(), {.allow_tf32 = allow_tf32}).forward(x.to(device())),
+        net.forward(x));
+  };
+  CHECK(error(false) < 1e-4);
+  CHECK(error(true) < 2e-2);
+}

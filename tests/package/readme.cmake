@@ -1,0 +1,12 @@
+# Writes the README's first C++ block to `source`, and sets `pattern` to match the text block after it.
+function(readme_program readme source pattern)
+  file(READ ${readme} text)
+  if(NOT text MATCHES "```cpp\n([^`]*)```[^`]*```text\n([^`]*)```")
+    message(FATAL_ERROR "${readme} has no program followed by its output")
+  endif()
+  set(program "${CMAKE_MATCH_1}")
+  string(REGEX REPLACE "[][().*+?^$|]" "." printed "${CMAKE_MATCH_2}")
+  set(${pattern} "^${printed}$" PARENT_SCOPE)
+  file(CONFIGURE OUTPUT ${source} CONTENT "@program@" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${readme})
+endfunction()

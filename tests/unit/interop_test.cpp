@@ -1,0 +1,48 @@
+#include <tarn/interop/dlpack.hpp>
+#include <tarn/interop/eigen.hpp>
+#include <tarn/nn/pool.hpp>
+
+#include "support/testing.hpp"
+
+using namespace tarn;
+using namespace tarn::testing;
+
+TEST_SUITE("interop") {
+  TEST_CASE("Eigen's matrices, maps and tensors share their memory") {
+    Eigen::MatrixXf matrix{{1, 2, 3, 4}, {5, 6, 7, 8}};
+    CHECK(from_eigen(matrix).raw_data() == matrix.data());
+    CHECK(nn::max_pool2d(from_eigen(matrix), {.kernel_size = 2}).to_vector() ==
+          std::vector<float>{6, 8});
+    Eigen::Map<Eigen::VectorXf, 0, Eigen::InnerStride<2>> first_row(matrix.data(), 4);
+    CHECK(from_eigen(first_row).to_vector() == std::vector<float>{1, 2, 3, 4});
+
+    Eigen::TensorMap<Eigen::Tensor<float, 3>> column_major(matrix.data(), 2, 2, 2);
+    CHECK(from_eigen(column_major).to_vector() == std::vector<float>{1, 3, 2, 4, 5, 7, 6, 8});
+
+    const Tensor x = Tensor::zeros({2, 3}, {}, DType::f64);
+    auto map = to_eigen<double, 2>(x);
+    map(1, 0) = 7;
+    CHECK(x.to_vector()[3] == 7);
+    CHECK(from_eigen(map).strides() == x.strides());
+    CHECK_THROWS_AS((to_eigen<double, 2>(x.permute({1, 0}))), InvalidArgument);
+  }
+
+  TEST_CASE("DLPack carries strides and ownership both ways") {
+    const int64_t held = Device().memory_use().held;
+    {
+      const auto view = [] {
+        return Tensor::random({2, 3, 4}, {}, DType::bf16).permute({2, 0, 1}).slice(0, 1, 3);
+      };
+      DLManagedTensor* managed = to_dlpack(view());
+      CHECK(managed->dl_tensor.dtype.code == kDLBfloat);
+      const Tensor back = from_dlpack(managed);
+      CHECK(back.raw_data() == managed->dl_tensor.data);
+      CHECK(Device().memory_use().held > held);
+      CHECK(distance(back, view()) == 0);
+    }
+    DLManagedTensor* complex = to_dlpack(Tensor::zeros({2}));
+    complex->dl_tensor.dtype.code = kDLComplex;
+    CHECK_THROWS_AS(from_dlpack(complex), Unsupported);
+    CHECK(Device().memory_use().held == held);
+  }
+}
