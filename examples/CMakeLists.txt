@@ -27,3 +27,15 @@ endif()
 include(${PROJECT_SOURCE_DIR}/tests/package/readme.cmake)
 readme_program(${PROJECT_SOURCE_DIR}/README.md readme.cpp printed)
 tarn_example(readme ${CMAKE_CURRENT_BINARY_DIR}/readme.cpp "${printed}")
+
+# Each C++ block of the library's manual is a scope in one program.
+file(READ ${PROJECT_SOURCE_DIR}/docs/library.md manual)
+string(REGEX REPLACE "```cpp\n([^`]*)```" "*/ {\n\\1} /*" samples "${manual}")
+file(CONFIGURE OUTPUT manual.cpp @ONLY CONTENT [[
+#include <iostream>
+#include <tarn/tarn.hpp>
+using namespace tarn;
+int main() { /* @samples@ */ std::cout << "all samples ran"; }
+]])
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/library.md)
+tarn_example(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp "all samples ran")

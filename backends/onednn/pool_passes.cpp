@@ -11,7 +11,7 @@ Axis without_idle_taps(Axis axis) {
       (axis.before - (axis.output - 1) * axis.stride) / axis.dilation, 0, axis.kernel - 1);
   axis.before -= idle_first * axis.dilation;
   axis.kernel =
-      std::min(axis.kernel - idle_first, ceil_div(axis.input + axis.before, axis.dilation));
+      std::min(axis.kernel - idle_first, ceil_div(axis.input + axis.before - 1, axis.dilation) + 1);
   if (axis.output == 1) axis.stride = axis.input + axis.before;
   return axis;
 }

@@ -14,16 +14,24 @@ Activation random_activation(Dice& dice) {
 Conv random_conv(DType dtype, Dice& dice) {
   Conv op{.batch = dice.between(1, 3), .groups = dice.pick({1, 1, 1, 2, 16}), .dtype = dtype};
   const auto channels = [&] {
-    return op.groups * (op.groups == 16 ? dice.between(1, 2) : dice.pick({1, 3, 8, 16, 20, 32}));
+    return op.groups *
+           (op.groups == 16 ? dice.between(1, 2) : dice.pick({1, 3, 8, 16, 16, 20, 32, 32}));
   };
   op.in_channels = channels();
   op.out_channels = channels();
+  // Half have the geometry of real networks, for which libraries keep their fastest kernels.
+  const int64_t usual_kernel = dice.pick({0, 0, 1, 3});
   for (Axis& axis : op.axes) {
     axis = {.kernel = dice.pick({1, 2, 3, 3, 5}),
             .stride = dice.pick({1, 1, 2, 3}),
             .dilation = dice.pick({1, 1, 1, 2}),
             .before = dice.between(0, 3)};
     axis.after = dice.one_in(3) ? dice.between(0, 3) : axis.before;
+    if (usual_kernel > 0)
+      axis = {.kernel = usual_kernel,
+              .stride = dice.pick({1, 1, 2}),
+              .before = usual_kernel / 2,
+              .after = usual_kernel / 2};
     axis.input = axis.span() + dice.between(0, 12);
     axis = Axis::sliding(axis);
   }

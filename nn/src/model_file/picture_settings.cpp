@@ -11,8 +11,9 @@ namespace tarn::nn {
 namespace {
 
 bool has_8_bits(const Tensor& picture) {
-  return std::ranges::all_of(std::span(picture.data<float>(), picture.shape().elements()),
-                             [](float value) { return value == std::round(value * 255) / 255; });
+  return std::ranges::all_of(
+      std::span(picture.data<float>(), picture.shape().elements()),
+      [](float value) { return value == std::clamp(std::round(value * 255), 0.0F, 255.0F) / 255; });
 }
 
 /// Pillow keeps an 8-bit picture in 8 bits, with 22-bit weights. That rounding shows in logits.
