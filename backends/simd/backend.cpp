@@ -12,8 +12,6 @@
 namespace tarn::simd {
 namespace {
 
-constexpr int width_dim = inner_dim - 1;
-
 Line unpooled(int64_t extent) { return {{.input = extent, .output = extent}}; }
 
 /// The same pooling in longer runs: neighbouring axes that are each one window become one axis.
@@ -38,7 +36,8 @@ std::optional<int64_t> even_count(const Axis& axis, bool count_include_pad) {
 
 Task task_for(const Pool& given, Line::Flow flow) {
   Pool op = given;
-  op.pooling = joined(op.pooling);
+  // With a few channels, only the rows of the plane are long enough for vectors.
+  if (op.inner() == 1 || op.inner() >= 8) op.pooling = joined(op.pooling);
   const Pooling& pooling = op.pooling;
   Task task{.lines = {unpooled(op.outer()), {}, {}, {}, unpooled(op.inner())}};
   for (int i = 0; i < 3; ++i) {
@@ -139,6 +138,13 @@ Kernel two_jobs(const Job& first, const Job& second, DType dtype, DType winner_d
           2 * bytes + std::max(first.team.scratch_bytes(), second.team.scratch_bytes())};
 }
 
+Kernel scattering(const Scatter& scatter) {
+  return {.name = "scatter",
+          .run = [scatter](const Buffers& buffers) { scatter.run(buffers); },
+          .scratch_bytes = scatter.team.scratch_bytes(),
+          .saved_bytes = scatter.code.saved_bytes(scatter.pool)};
+}
+
 std::optional<Declined> objection(const Pool& op) {
   if (op.pooling.kind == PoolKind::lp) return Declined{"it has no Lp pooling"};
   if (op.x.dtype == DType::f64) return Declined{"it has no f64 kernels"};
@@ -181,7 +187,7 @@ class Simd final : public HostBackend {
 
   Prepared backward(const PoolBackward& op) const {
     if (auto declined = objection(op.forward)) return *declined;
-    if (op.forward.pooling.kind == PoolKind::max) return scatter(op, targets_);
+    if (op.forward.pooling.kind == PoolKind::max) return scattering(Scatter(op, targets_));
     Task task = task_for(op.forward, Line::backward);
     task.factor = static_cast<float>(op.factor);
     const std::optional<Job> job = design(task, targets_);

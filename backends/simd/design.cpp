@@ -1,7 +1,6 @@
 // Picks the steps of a job.
 
 #include <cmath>
-#include <ranges>
 
 #include "backends/simd/job.hpp"
 
@@ -14,7 +13,7 @@ std::vector<int> pooled_dims(const Task& task) {
   for (int dim = 1; dim < inner_dim; ++dim) {
     if (!task.lines[dim].is_identity()) dims.push_back(dim);
   }
-  if (dims.empty()) dims.push_back(inner_dim - 1);
+  if (dims.empty()) dims.push_back(width_dim);
   return dims;
 }
 
@@ -25,170 +24,169 @@ double taps_in(const Task& task, int first_dim, int last_dim) {
   return taps;
 }
 
-/// How many windows read each source.
-double overlap(const Line& line) {
-  return static_cast<double>(line.most_taps()) * static_cast<double>(line.targets()) /
-         static_cast<double>(line.sources());
+/// The fewest elements that these dimensions have at any step.
+int64_t fewest(std::span<const Line> lines) {
+  int64_t elements = 1;
+  for (const Line& line : lines) elements *= std::min(line.sources(), line.targets());
+  return elements;
 }
 
-/// The elements after `dim`, in the source or the target, whichever has fewer.
+int64_t rows_before(const Task& task, int dim) { return fewest(std::span(task.lines).first(dim)); }
 int64_t run_after(const Task& task, int dim) {
-  int64_t run = 1;
-  for (const Line& line : std::span(task.lines).subspan(dim + 1))
-    run *= std::min(line.sources(), line.targets());
-  return run;
+  return fewest(std::span(task.lines).subspan(dim + 1));
 }
 
-int64_t rows_before(const Task& task, int dim) {
-  int64_t rows = 1;
-  for (const Line& line : std::span(task.lines).first(dim))
-    rows *= std::min(line.sources(), line.targets());
-  return rows;
-}
+bool grows(const Task& task) { return product(task.targets()) > product(task.sources()); }
 
-/// Sharing merges pays once each cell is in about five windows.
-bool can_slide(const Line& line, int64_t lanes) {
-  constexpr int64_t most_scratch = int64_t{16} << 20;
-  return line.dilation() == 1 && line.period() == 1 && line.most_taps() >= 5 && overlap(line) > 4 &&
-         line.most_taps() <= most_scratch / (unroll * lanes * partial_bytes);
-}
-
-/// The one method whose lanes lie along the axis, if the windows are long enough for it.
-std::optional<Method> method_along(const Task& task, int dim, int64_t lanes) {
-  const Line& line = task.lines[dim];
-  const auto is_unit = [](const Line& later) {
-    return later.sources() == 1 && later.targets() == 1;
-  };
-  if (task.ranked || !std::ranges::all_of(std::span(task.lines).subspan(dim + 1), is_unit))
-    return std::nullopt;
-  const int64_t long_enough = std::max<int64_t>(3 * lanes, 16);
-  if (line.flow == Line::backward) {
-    const bool long_bins = line.axis.adaptive && line.targets() / line.sources() >= long_enough;
-    return long_bins ? std::optional(Method::spread) : std::nullopt;
-  }
-  const bool long_windows = line.dilation() == 1 && line.most_taps() >= long_enough;
-  return long_windows && overlap(line) <= 4 ? std::optional(Method::reduce) : std::nullopt;
-}
-
-class Builder {
- public:
-  Builder(const Task& task, Targets targets) : job_{task, targets, {}, {}} {}
-
-  /// Pools several dimensions in one step.
-  void pool_together(int first_dim, int last_dim) {
-    for (int dim = first_dim; dim <= last_dim; ++dim) divide(dim);
-    job_.steps.push_back(
-        {Step::pool, last_dim, first_dim, Method::fold, merge(first_dim, last_dim)});
-  }
-
-  void pool(int dim, std::optional<Method> method = {}) {
-    divide(dim);
-    job_.steps.push_back(
-        {Step::pool, dim, dim, method.value_or(method_across(dim)), merge(dim, dim)});
-  }
-
-  void rotate(int dim) { job_.steps.push_back({Step::rotate, dim}); }
-
-  std::optional<Job> finish(std::string name) {
-    const auto is_pool = [](const Step& step) { return step.kind == Step::pool; };
-    std::find_if(job_.steps.rbegin(), job_.steps.rend(), is_pool)->divides = true;
-    if (job_.task.factor != 0) job_.steps.push_back({Step::blend});
-    job_.name = std::move(name);
-    const auto uses = [&](Method method) {
-      return std::ranges::count(job_.steps, method, &Step::method) > 0;
-    };
-    if (uses(Method::slide)) job_.name += "_slide";
-    if (uses(Method::stream)) job_.name += "_stream";
-    return choose_tile(job_) ? std::optional(job_) : std::nullopt;
-  }
-
- private:
-  void divide(int dim) {
-    const Line& line = job_.task.lines[dim];
-    if (line.flow == Line::backward && line.count != Line::nothing)
-      job_.steps.push_back({Step::divide, dim});
-  }
-
-  Method method_across(int dim) const {
-    const Line& line = job_.task.lines[dim];
-    const int64_t lanes = job_.targets.front().lanes;
-    if (can_slide(line, lanes)) return Method::slide;
-    const bool long_rows = run_after(job_.task, dim) > unroll * lanes;
-    return job_.steps.empty() && long_rows && line.most_taps() > 16 ? Method::stream : Method::fold;
-  }
-
-  /// A sum may be off by the square root of its terms, in epsilons. The steps share that.
-  Merge merge(int first_dim, int last_dim) const {
-    const Task& task = job_.task;
-    const double share =
-        std::sqrt(taps_in(task, 1, 3)) / static_cast<double>(pooled_dims(task).size());
-    const bool too_long = !fits_f32(taps_in(task, first_dim, last_dim), share);
-    return task.merge == Merge::sum && too_long ? Merge::long_sum : task.merge;
-  }
-
-  Job job_;
-};
-
-/// Pools one dimension at a time. Those from `rotated_dim` on are pooled in a transposed tile, in
-/// which the dimensions before them supply the lanes.
-std::optional<Job> separable(const Task& task, Targets targets, std::string name,
-                             int rotated_dim = inner_dim, std::optional<Method> last_method = {}) {
-  std::vector<int> dims = pooled_dims(task);
-  const int last_dim = dims.back();
-  // Going inwards shrinks a tile soonest, with the longest runs. But only going outwards meets
-  // winners in row-major order, and it keeps a growing tile small for longest.
-  const bool outwards = task.merge == Merge::argmax || last_method ||
-                        product(task.targets()) > product(task.sources());
-  if (outwards) std::ranges::reverse(dims);
-
-  Builder builder(task, targets);
-  bool rotated = false;
-  for (const int dim : dims) {
-    if (rotated != (dim >= rotated_dim)) builder.rotate(rotated ? 0 : rotated_dim);
-    rotated = dim >= rotated_dim;
-    builder.pool(dim, dim == last_dim ? last_method : std::nullopt);
-  }
-  if (rotated) builder.rotate(0);
-  return builder.finish(std::move(name));
+/// Sharing merges pays once each cell is in enough windows: more for sums, whose merges are cheap.
+bool should_slide(const Line& line, Merge merge) {
+  constexpr int64_t longest = 1 << 16;
+  return line.dilation() == 1 && line.period() == 1 && line.most_taps() <= longest &&
+         line.overlap() > (merge == Merge::sum ? 9 : 5);
 }
 
 /// Whether reading every window whole costs less than handing tiles from step to step.
-bool is_light(const Task& task, const std::vector<int>& dims) {
-  const double taps = taps_in(task, 1, 3);
+bool has_light_windows(const Task& task, const std::vector<int>& dims) {
+  const double taps = taps_in(task, 1, width_dim);
   const double reads = taps * static_cast<double>(product(task.targets()));
   const auto cells = static_cast<double>(product(task.sources()) + product(task.targets()));
   return dims.size() > 1 && taps_in(task, 1, dims.back() - 1) <= most_rows && taps <= 32 &&
-         reads <= 3.5 * cells;
+         reads <= (task.merge == Merge::argmax ? 5 : 3.5) * cells;
 }
+
+/// Whether the cells of a window are adjacent, and enough for a few vectors.
+bool has_long_windows(const Task& task, int dim, int64_t lanes) {
+  const Line& line = task.lines[dim];
+  const int64_t enough = std::max<int64_t>(3 * lanes, 16);
+  if (task.ranked || run_after(task, dim) > 1) return false;
+  if (line.flow == Line::backward)
+    return line.axis.adaptive && line.targets() / line.sources() >= enough;
+  return line.dilation() == 1 && line.most_taps() >= enough && line.overlap() <= 4;
+}
+
+/// Whether neighbouring windows can fill the lanes, with few left over at the edges.
+bool has_close_windows(const Task& task, int dim, int64_t lanes) {
+  const Line& line = task.lines[dim];
+  const int64_t run = run_after(task, dim);
+  const int64_t interior = length(clamped(line.interior(), {0, line.targets()}));
+  const bool halves = line.axis.stride == 2 && line.flow == Line::forward && run == 1;
+  return (line.axis.stride == 1 || halves) && !should_slide(line, task.merge) &&
+         interior * run >= lanes && (line.targets() - interior) * 10 <= interior;
+}
+
+bool has_small_planes(const Task& task, int64_t lanes) {
+  const int64_t planes = task.lines[outer_dim].sources();
+  return planes >= lanes &&
+         std::max(product(task.sources()), product(task.targets())) / planes <= 512;
+}
+
+/// Writes out the steps of each design.
+class Builder {
+ public:
+  Builder(const Task& task, Targets targets)
+      : task_(task), targets_(targets), dims_(pooled_dims(task)) {}
+
+  /// All dimensions in one step.
+  std::optional<Job> direct() {
+    for (const int dim : dims_) divide(dim);
+    pool(dims_.front(), dims_.back(), Method::fold);
+    return finish("direct");
+  }
+
+  /// One dimension at a time. Those from `rotated_dim` on are pooled in a transposed tile, in which
+  /// the dimensions before them supply the lanes. `last_method` is for the innermost dimension.
+  std::optional<Job> separable(std::string name, int rotated_dim = inner_dim,
+                               std::optional<Method> last_method = {}) {
+    std::vector<int> order = dims_;
+    // Going inwards shrinks a tile soonest, with the longest runs. But only going outwards meets
+    // winners in row-major order, and it keeps a growing tile small for longest.
+    if (task_.merge == Merge::argmax || last_method == Method::reduce || grows(task_))
+      std::ranges::reverse(order);
+
+    bool rotated = false;
+    for (const int dim : order) {
+      if (rotated != (dim >= rotated_dim))
+        steps_.push_back({Step::rotate, rotated ? 0 : rotated_dim});
+      rotated = dim >= rotated_dim;
+      divide(dim);
+      pool(dim, dim, dim == dims_.back() && last_method ? *last_method : method_for(dim));
+    }
+    // A tile with one cell in each row is the same either way round.
+    const Extents extents = task_.targets();
+    if (rotated && product(std::span(extents).subspan(rotated_dim)) > 1)
+      steps_.push_back({Step::rotate, 0});
+    return finish(std::move(name));
+  }
+
+ private:
+  void pool(int first_dim, int dim, Method method) {
+    // A sum may be off by the square root of its terms, in epsilons. The steps share that.
+    const double share =
+        std::sqrt(taps_in(task_, 1, width_dim)) / static_cast<double>(dims_.size());
+    const bool too_long =
+        task_.merge == Merge::sum && !fits_f32(taps_in(task_, first_dim, dim), share);
+    steps_.push_back(
+        {Step::pool, dim, first_dim, method, too_long ? Merge::long_sum : task_.merge});
+  }
+
+  /// Gradients are divided before they are summed if the divisor varies, or if they are far fewer.
+  void divide(int dim) {
+    const Line& line = task_.lines[dim];
+    const bool early =
+        !divided_ && task_.divisor != 1 && product(task_.targets()) >= 2 * product(task_.sources());
+    if (line.flow != Line::backward || (line.count == Line::nothing && !early)) return;
+    steps_.push_back({.kind = Step::divide, .dim = dim, .divides = !std::exchange(divided_, true)});
+  }
+
+  Method method_for(int dim) const {
+    const Line& line = task_.lines[dim];
+    if (should_slide(line, task_.merge)) return Method::slide;
+    const bool long_run = run_after(task_, dim) > most_unroll * targets_.front().lanes;
+    return steps_.empty() && long_run && line.most_taps() > 16 ? Method::stream : Method::fold;
+  }
+
+  std::optional<Job> finish(std::string name) {
+    const auto pools = [](const Step& step) { return step.kind == Step::pool; };
+    if (!divided_) std::find_if(steps_.rbegin(), steps_.rend(), pools)->divides = true;
+    if (task_.factor != 0) steps_.push_back({Step::blend});
+    if (std::ranges::count(steps_, Method::slide, &Step::method) > 0) name += "_slide";
+    if (std::ranges::count(steps_, Method::stream, &Step::method) > 0) name += "_stream";
+    Job job{task_, targets_, std::move(name), steps_};
+    return choose_tile(job) ? std::optional(job) : std::nullopt;
+  }
+
+  Task task_;
+  Targets targets_;
+  std::vector<int> dims_;
+  std::vector<Step> steps_;
+  bool divided_ = false;
+};
 
 }  // namespace
 
 std::optional<Job> design(const Task& task, Targets targets) {
   const std::vector<int> dims = pooled_dims(task);
+  const int last_dim = dims.back();
   const int64_t lanes = targets.front().lanes;
-  const int64_t run = run_after(task, dims.back());
+  Builder build(task, targets);
 
-  if (const auto method = method_along(task, dims.back(), lanes))
-    return separable(task, targets, method == Method::reduce ? "reduce" : "spread", inner_dim,
-                     method);
-
-  if (lanes == 1 || fitting(targets, run).lanes > 1) {
-    if (!is_light(task, dims)) return separable(task, targets, "separable");
-    Builder builder(task, targets);
-    builder.pool_together(dims.front(), dims.back());
-    return builder.finish("direct");
+  if (has_long_windows(task, last_dim, lanes)) {
+    return task.lines[last_dim].flow == Line::forward
+               ? build.separable("reduce", inner_dim, Method::reduce)
+               : build.separable("spread", inner_dim, Method::spread);
   }
+  // The channels fill a vector.
+  if (lanes == 1 || fitting(targets, run_after(task, last_dim)).lanes > 1)
+    return has_light_windows(task, dims) ? build.direct() : build.separable("separable");
 
-  // Too few channels for a vector: lanes come from small planes, or else from rows.
-  const int64_t plane =
-      std::max(product(task.sources()), product(task.targets())) / task.lines[0].sources();
-  const bool small_planes = dims.size() > 1 && plane <= 512 && task.lines[0].sources() >= lanes;
-  const int rotated_dim = small_planes ? dims.front() : dims.back();
-  if (rows_before(task, rotated_dim) >= lanes) {
-    if (auto job = separable(task, targets, small_planes ? "planes" : "rows", rotated_dim))
-      return job;
+  // They do not, so the lanes come from neighbouring windows, from planes or from rows.
+  if (has_close_windows(task, last_dim, lanes)) return build.separable("shifted");
+  if (dims.size() > 1 && has_small_planes(task, lanes))
+    return build.separable("planes", dims.front());
+  if (rows_before(task, last_dim) >= lanes) {
+    if (auto job = Builder(build).separable("rows", last_dim)) return job;
   }
-  return separable(task, targets, "narrow");
+  return build.separable("narrow");
 }
 
 }  // namespace tarn::simd

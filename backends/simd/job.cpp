@@ -1,94 +1,9 @@
 #include "backends/simd/job.hpp"
 
+#include "backends/simd/view.hpp"
+
 namespace tarn::simd {
 namespace {
-
-/// A tile of cells in memory.
-struct View {
-  Cells cells;
-  Extents extents;
-  Extents strides{};
-  /// The outermost dimension in memory. The others follow it, going round.
-  int rotation = 0;
-
-  View(const Cells& memory, const Extents& shape, int outermost = 0)
-      : cells(memory), extents(shape), rotation(outermost) {
-    int64_t stride = 1;
-    for (int i = inner_dim; i >= 0; --i) {
-      strides[dim_at(i)] = stride;
-      stride *= extents[dim_at(i)];
-    }
-  }
-
-  int dim_at(int place) const { return (rotation + place) % 5; }
-
-  View slice(const std::array<Table, 5>& tables, Range Table::* side) const {
-    View part = *this;
-    int64_t offset = 0;
-    for (int dim = 0; dim <= inner_dim; ++dim) {
-      offset += (tables[dim].*side).begin * strides[dim];
-      part.extents[dim] = length(tables[dim].*side);
-    }
-    part.cells = cells + offset;
-    return part;
-  }
-};
-
-/// The fewest loops that go through two views together.
-class Nest {
- public:
-  /// Leaves out the dimensions in `skipped`.
-  Nest(const View& from, const View& to, Range skipped = {}) {
-    for (int i = 0; i <= inner_dim; ++i) {
-      const int dim = from.rotation == to.rotation ? from.dim_at(i) : i;
-      if (to.extents[dim] == 1 || (dim >= skipped.begin && dim < skipped.end)) continue;
-      Loop loop{to.extents[dim], from.strides[dim], to.strides[dim]};
-      if (size_ > 0 && loops_[size_ - 1].from == loop.count * loop.from &&
-          loops_[size_ - 1].to == loop.count * loop.to) {
-        loop.count *= loops_[--size_].count;
-      }
-      loops_[size_++] = loop;
-    }
-  }
-
-  /// Removes the innermost loop that is `wanted`, for a kernel to run.
-  Loop take(auto wanted) {
-    for (int i = size_ - 1; i >= 0; --i) {
-      const Loop loop = loops_[i];
-      if (!wanted(loop)) continue;
-      for (--size_; i < size_; ++i) loops_[i] = loops_[i + 1];
-      return loop;
-    }
-    return {};
-  }
-
-  int64_t take_run() {
-    return take([](const Loop& loop) { return loop.from == 1 && loop.to == 1; }).count;
-  }
-
-  /// Calls `visit(from, to)` with the offsets of each turn.
-  void each(const auto& visit) const {
-    Extents turns{};
-    int64_t from = 0;
-    int64_t to = 0;
-    for (int level = 0; level >= 0;) {
-      visit(from, to);
-      for (level = size_ - 1; level >= 0; --level) {
-        const Loop& loop = loops_[level];
-        from += loop.from;
-        to += loop.to;
-        if (++turns[level] < loop.count) break;
-        from -= loop.count * loop.from;
-        to -= loop.count * loop.to;
-        turns[level] = 0;
-      }
-    }
-  }
-
- private:
-  std::array<Loop, 5> loops_;
-  int size_ = 0;
-};
 
 /// One thread's share of a job.
 class Worker {
@@ -106,6 +21,7 @@ class Worker {
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       for (int dim = 0; dim <= inner_dim; ++dim)
         move_to(dim, {begin[dim], std::min(begin[dim] + job_.tile[dim], target.extents[dim])});
+      look_ahead(begin, source, target);
       run_steps(source.slice(tables_, &Table::sources), target.slice(tables_, &Table::targets));
       for (int dim = inner_dim; dim >= 0; --dim) {
         begin[dim] += job_.tile[dim];
@@ -116,18 +32,41 @@ class Worker {
   }
 
  private:
+  /// At the start of a band, aims at the memory after it, at the pace that would have suited the
+  /// last one.
+  void look_ahead(const Extents& begin, const View& source, const View& target) {
+    const auto aim = [&](const Band& band, const View& view, Range Table::* side, Cursor& cursor,
+                         std::uintptr_t& start) {
+      if (std::any_of(begin.begin() + band.dim + 1, begin.end(),
+                      [](int64_t at) { return at != 0; }))
+        return;
+      int64_t end = (tables_[band.dim].*side).end * view.strides[band.dim];
+      for (int dim = 0; dim < band.dim; ++dim)
+        end += (tables_[dim].*side).begin * view.strides[dim];
+      const int64_t bytes = band.elements * size_of(view.cells.values.dtype);
+      const auto ticks =
+          static_cast<int64_t>(cursor.step == 0 ? 0 : (cursor.address - start) / cursor.step);
+      cursor = cursor_at(view.cells.values + end,
+                         ticks == 0 ? std::min<int64_t>(bytes, 32) : ceil_div(bytes, ticks));
+      start = cursor.address;
+    };
+    aim(job_.source_band, source, &Table::sources, ahead_.from, band_starts_[0]);
+    aim(job_.target_band, target, &Table::targets, ahead_.to, band_starts_[1]);
+  }
+
   void move_to(int dim, Range range) {
     Table& table = tables_[dim];
-    if (table.targets.begin == range.begin && table.targets.end == range.end) return;
+    if (same(table.targets, range)) return;
     const Line& line = task_.lines[dim];
     if (dim == outer_dim || dim == inner_dim) {
       table = {range, range, {}};
       return;
     }
     table = line.table(range, segments_at(job_.workspace.segments[dim]));
-    if (line.flow == Line::backward && line.count != Line::nothing) {
-      divisors_[dim] = Line{line.axis, Line::in_place, line.count}.table(
-          table.sources, segments_at(job_.workspace.divisors[dim]));
+    for (const Step& step : job_.steps) {
+      if (step.kind == Step::divide && step.dim == dim)
+        divisors_[dim] =
+            line.divisors().table(table.sources, segments_at(job_.workspace.divisors[dim]));
     }
   }
 
@@ -177,9 +116,9 @@ class Worker {
     const Loop rows = nest.take([](const Loop& loop) { return loop.to == 1; });
     const auto transpose = job_.targets.front().transpose;
     nest.each([&](int64_t source, int64_t target) {
-      transpose(from.cells.values + source, to.cells.values + target, rows, columns);
+      transpose(from.cells.values + source, to.cells.values + target, rows, columns, ahead_);
       if (from.cells.winners.data != nullptr)
-        transpose(from.cells.winners + source, to.cells.winners + target, rows, columns);
+        transpose(from.cells.winners + source, to.cells.winners + target, rows, columns, ahead_);
     });
   }
 
@@ -196,7 +135,7 @@ class Worker {
     const bool divides = step.kind == Step::divide;
     const Line& line = task_.lines[step.dim];
     Nest nest(from, to, {step.first_dim, step.dim + 1});
-    std::array<Row, most_rows> rows;
+    const Row row{};
     Pass pass{.from = from.cells,
               .to = to.cells,
               .lines = {},
@@ -206,10 +145,11 @@ class Worker {
               .segments = (divides ? divisors_ : tables_)[step.dim].segments,
               .dilation = line.dilation(),
               .period = divides ? 1 : line.period(),
-              .rows = std::span(rows).first(1),
+              .rows = {&row, 1},
               .weight = static_cast<std::uint32_t>(task_.weights[step.dim]),
               .divisor = divisor,
-              .scratch = scratch_ + job_.workspace.partials};
+              .scratch = scratch_ + job_.workspace.partials,
+              .ahead = &ahead_};
     if (step.first_dim == step.dim) pass.lines = nest.take([](const Loop&) { return true; });
     nest.each([&](int64_t source, int64_t target) {
       pass.from = from.cells + source;
@@ -244,21 +184,10 @@ class Worker {
   }
 
   void launch(const Step& step, const Pass& pass) const {
-    const Kernels& widest = job_.targets.front();
-    if (pass.run >= widest.lanes || step.method == Method::reduce || step.method == Method::spread)
-      return widest.pool(step.method, step.merge, pass);
-    const Kernels& narrow = fitting(job_.targets, pass.run);
-    if (step.method != Method::fold || narrow.lanes > 1)
-      return narrow.pool(step.method, step.merge, pass);
-    // Windows one cell apart make a longer run together.
-    Pass part = pass;
-    for (const Segment& segment : pass.segments) {
-      const bool joined =
-          segment.advance * pass.from_pitch == pass.run && pass.period * pass.to_pitch == pass.run;
-      part.segments = {&segment, 1};
-      fitting(job_.targets, joined ? segment.targets * pass.run : 1)
-          .pool(step.method, step.merge, part);
-    }
+    // A run too short for any vector goes to the widest kernels, which can look for longer ones.
+    const Kernels& fits = fitting(job_.targets, pass.run);
+    const bool needs_run = step.method == Method::slide;
+    (fits.lanes > 1 || needs_run ? fits : job_.targets.front()).pool(step.method, step.merge, pass);
   }
 
   /// Adds to each position the index of its window's first cell; an empty window gets -1.
@@ -289,6 +218,8 @@ class Worker {
   std::byte* scratch_;
   std::array<Table, 5> tables_{};
   std::array<Table, 5> divisors_{};
+  mutable Lookahead ahead_;
+  std::array<std::uintptr_t, 2> band_starts_{};
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ namespace tarn::simd {
 /// A number for each dimension of `[outer][depth][height][width][inner]`.
 using Extents = std::array<int64_t, 5>;
 inline constexpr int outer_dim = 0;
+inline constexpr int width_dim = 3;
 inline constexpr int inner_dim = 4;
 
 inline int64_t product(std::span<const int64_t> extents) {
@@ -75,6 +76,13 @@ struct Workspace {
   int64_t bytes = 0;
 };
 
+/// Tiles that differ only in the dimensions after `dim`. Together they are one piece of memory.
+struct Band {
+  int dim = 0;
+  /// How many each band adds, or 0 if that is too many to fetch ahead.
+  int64_t elements = 0;
+};
+
 /// How to compute it.
 struct Job {
   Task task;
@@ -83,6 +91,8 @@ struct Job {
   std::vector<Step> steps;
   /// The most targets in a tile.
   Extents tile{};
+  Band source_band{};
+  Band target_band{};
   Workspace workspace{};
   Team team{};
 

@@ -29,16 +29,18 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "backends/simd/vector/memory.hpp"
 #include "backends/simd/vector/merges.hpp"
 
+#include "backends/simd/vector/fold.hpp"
+
 #include "backends/simd/vector/across.hpp"
 #include "backends/simd/vector/along.hpp"
 #include "backends/simd/vector/moves.hpp"
 
-template <class Op, class T>
+template <template <class> class Op, class T>
 void pool_with(Method method, const Pass& pass) {
   switch (method) {
     case Method::fold: return fold<Op, T>(pass);
     case Method::slide: return slide<Op, T>(pass);
-    default: return stream<Op, T>(pass);
+    default: return pass.run < unroll * lanes ? fold<Op, T>(pass) : stream<Op<Floats>, T>(pass);
   }
 }
 

@@ -2,6 +2,7 @@
 
 // The building blocks, which are compiled once for each instruction set.
 
+#include <bit>
 #include <span>
 
 #include "backends/simd/line.hpp"
@@ -38,8 +39,35 @@ struct Loop {
 
 /// Where a window's taps along the earlier axes put one of its rows.
 struct Row {
-  int64_t offset = 0;
-  std::uint32_t position = 0;
+  int64_t offset;
+  std::uint32_t position;
+};
+
+/// An address to prefetch, which may run past its tensor, and the bytes that it moves at a time.
+struct Cursor {
+  std::uintptr_t address = 0;
+  std::uintptr_t step = 0;
+
+  [[gnu::always_inline]] void tick() {
+    constexpr int second_level_cache = 2;
+    __builtin_prefetch(std::bit_cast<const void*>(address += step), 0, second_level_cache);
+  }
+};
+
+inline Cursor cursor_at(const Array& array, int64_t step) {
+  return {std::bit_cast<std::uintptr_t>(array.data), static_cast<std::uintptr_t>(step)};
+}
+
+/// Fetches the next tiles into cache a little at a time, so that memory stays busy while the steps
+/// of this one work in scratch. Kernels tick every few vectors.
+struct Lookahead {
+  Cursor from;
+  Cursor to;
+
+  [[gnu::always_inline]] void tick() {
+    from.tick();
+    to.tick();
+  }
 };
 
 enum class Merge : std::uint8_t {
@@ -51,9 +79,9 @@ enum class Merge : std::uint8_t {
   argmax,
 };
 
-/// Whether a chain of `terms` additions in f32 is sure to meet the error bound. Each may be off by
+/// Whether a chain of additions in f32 is sure to meet the error bound. Each may be off by
 /// half an epsilon, and the bound is a few epsilons plus an `allowance` that grows with the window.
-constexpr bool fits_f32(double terms, double allowance) { return terms / 2 <= 8 + allowance; }
+constexpr bool fits_f32(double terms, double allowance) { return (terms - 1) / 2 <= 8 + allowance; }
 
 /// Ways to pool along one axis. The first three have their lanes along `Pass::run`.
 enum class Method : std::uint8_t {
@@ -88,19 +116,20 @@ struct Pass {
   /// On top of each segment's own.
   float divisor = 1;
   void* scratch = nullptr;
+  Lookahead* ahead = nullptr;
 };
 
 /// How many vectors a kernel works on at once, to hide latency and share loop overhead.
-inline constexpr int unroll = 4;
-/// The most that a lane of a partial result takes in scratch.
-inline constexpr int64_t partial_bytes = 8;
+inline constexpr int64_t most_unroll = 4;
+/// No lane of a partial result takes more room.
+using WidestPartial = double;
 
 struct Kernels {
   const char* name;
   int64_t lanes;
   void (*pool)(Method, Merge, const Pass&);
   /// Element `(r, c)` goes from `r * rows.from + c` to `c * columns.to + r`.
-  void (*transpose)(Array from, Array to, Loop rows, Loop columns);
+  void (*transpose)(Array from, Array to, Loop rows, Loop columns, Lookahead&);
   /// to = factor * to + from; with `factor` 0, `to` is not read.
   void (*blend)(Array from, Array to, int64_t count, float factor);
 };

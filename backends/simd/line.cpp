@@ -70,6 +70,11 @@ int64_t Line::most_taps() const {
   return std::min(axis.output, ceil_div(axis.kernel, taps_apart));
 }
 
+double Line::overlap() const {
+  const double spread = static_cast<double>(targets()) / static_cast<double>(sources());
+  return static_cast<double>(most_taps()) * std::min(spread, 1.0);
+}
+
 int64_t Line::most_sources(int64_t run) const {
   if (flow == in_place) return run;
   if (axis.adaptive) return std::min(sources(), ceil_div(run * sources(), targets()) + 1);
@@ -79,9 +84,7 @@ int64_t Line::most_sources(int64_t run) const {
 
 int64_t Line::most_segments(int64_t run) const {
   if (axis.adaptive) return flow == backward ? std::min(run, 2 * most_sources(run)) : run;
-  const Range regular = interior();
-  const int64_t inside = std::min(regular.end, targets()) - std::max<int64_t>(regular.begin, 0);
-  return std::min(run, targets() - std::max<int64_t>(inside, 0) + period());
+  return std::min(run, targets() - length(clamped(interior(), {0, targets()})) + period());
 }
 
 bool Line::is_identity() const {
@@ -106,10 +109,7 @@ Table Line::table(Range range, Segment* memory) const {
       next->targets = std::min(next->targets, end - target);
     }
   };
-  Range regular = interior();
-  regular.begin = std::clamp(regular.begin, range.begin, range.end);
-  regular.end = std::clamp(regular.end, regular.begin, range.end);
-
+  const Range regular = clamped(interior(), range);
   list_each(range.begin, regular.begin);
   for (int64_t phase = 0; phase < std::min(period(), length(regular)); ++phase, ++next) {
     *next = segment_at(*this, regular.begin + phase);

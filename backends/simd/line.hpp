@@ -26,6 +26,14 @@ struct Table {
 
 constexpr int64_t length(Range range) { return range.end - range.begin; }
 
+constexpr bool same(Range a, Range b) { return a.begin == b.begin && a.end == b.end; }
+
+/// The part of `range` that is within `bounds`, or an empty range there.
+constexpr Range clamped(Range range, Range bounds) {
+  const int64_t begin = std::clamp(range.begin, bounds.begin, bounds.end);
+  return {begin, std::clamp(range.end, begin, bounds.end)};
+}
+
 /// Which sources each target merges along one axis. The gradient of an average is a pooling too,
 /// with other windows, so the same kernels serve both directions.
 struct Line {
@@ -51,6 +59,8 @@ struct Line {
   int64_t period() const { return flow == backward && !axis.adaptive ? axis.stride : 1; }
   /// No window has more.
   int64_t most_taps() const;
+  /// About how many different windows read each source.
+  double overlap() const;
   /// No run of `run` targets reaches across more.
   int64_t most_sources(int64_t run) const;
   /// No table of `run` targets has more.
@@ -59,6 +69,9 @@ struct Line {
   bool is_identity() const;
   /// The targets whose windows are clear of both ends.
   Range interior() const;
+
+  /// What divides the sources of a backward line.
+  Line divisors() const { return {axis, in_place, count}; }
 
   /// `memory` holds `most_segments`.
   Table table(Range range, Segment* memory) const;

@@ -1,113 +1,61 @@
-// Max pooling backward adds each gradient to its winner, which costs the same for any window.
-// A tile of dx belongs to one thread, which visits the windows that reach it in a fixed order.
-
 #include "backends/simd/scatter.hpp"
 
-#include <cmath>
 #include <limits>
-
-#include "backends/simd/threads.hpp"
-#include "backends/simd/winners.hpp"
 
 namespace tarn::simd {
 namespace {
 
-/// Tile sizes in elements: for the first-level cache, for the second, and the most.
-constexpr int64_t small_tile = 4096;
-constexpr int64_t cached_tile = 32768;
-constexpr int64_t largest_tile = int64_t{4} << 20;
-constexpr int64_t least_channels = 64;
-/// Windows along one axis are worked out this many at a time.
-constexpr int64_t batch_windows = 256;
-/// The origin of a window without cells. Three of them add up without overflow.
-constexpr int64_t nowhere = std::numeric_limits<int64_t>::min() / 4;
+/// A place before every tile, for what gets no gradient. A few of them add up without overflow.
+constexpr int64_t nowhere = std::numeric_limits<int64_t>::min() / 8;
+/// Gradients are added this many at a time.
+constexpr int group = 8;
 
-struct Scatter {
-  Pool pool;
-  float factor;
-  Targets targets;
-  WinnerCode code{pool};
-  int64_t outer = pool.outer();
-  int64_t inner = pool.inner();
-  int64_t cells = pool.pooling.input_cells();
-  DType sum_dtype = DType::f32;
-  /// Whether gradients are summed in dx itself, or else in scratch.
-  bool in_place = false;
-  /// A tile is some planes, a run of cells in each, and some channels of each cell.
-  int64_t tile_planes = 1;
-  int64_t tile_cells = cells;
-  int64_t tile_channels = inner;
-  /// The elements from one cell's sums to the next.
-  int64_t pitch = inner;
-  /// For each saved byte, the sums from a window's first cell to the winner.
-  std::array<int64_t, 256> distances{};
-  int64_t gradients_at = 0;
-  Team team{};
-};
-
-void choose_tile(Scatter& plan) {
-  // Windows that straddle two tiles are visited for each, so tiles are cut between windows where
-  // they do not overlap, and are several windows deep where they do.
-  int64_t unit = 1;
-  int64_t least = 1;
-  for (int i = 2; i >= 0; --i) {
-    const Axis& axis = plan.pool.pooling.axes[i];
-    if (axis.input == 1) continue;
-    const bool apart = !axis.adaptive && axis.span() <= axis.stride && axis.before == 0;
-    unit = plan.code.pitches[i] * (is_whole(axis) ? 1 : std::min(axis.stride, axis.input));
-    least = apart ? unit : plan.code.pitches[i] * 8 * std::min(axis.span(), axis.input);
-  }
-  const int64_t parts =
-      std::max<int64_t>(plan.cells / std::max(least, cached_tile / plan.inner), 1);
-  plan.tile_cells = std::min({round_up(ceil_div(plan.cells, parts), unit), plan.cells,
-                              largest_tile / std::min(plan.inner, least_channels)});
-  const int64_t tiles = plan.outer * ceil_div(plan.cells, plan.tile_cells);
-  if (!plan.in_place || tiles < 4) {
-    const int64_t cached = cached_tile / plan.tile_cells / least_channels * least_channels;
-    plan.tile_channels =
-        std::min(std::clamp(cached, least_channels, 8 * least_channels), plan.inner);
-  }
-  if (plan.tile_cells == plan.cells && plan.tile_channels == plan.inner)
-    plan.tile_planes = std::clamp<int64_t>(small_tile / (plan.cells * plan.inner), 1, plan.outer);
-  plan.pitch = plan.in_place ? plan.inner : plan.tile_channels;
-}
-
-/// A batch of windows along one axis.
+/// Some windows along one axis.
 struct Windows {
+  /// The sums from the start of the plane to each one's first cell.
+  int64_t* origins;
+  int64_t* taps;
   Range outputs{};
-  /// The cells of the plane up to each one's first.
-  std::array<int64_t, batch_windows> origins;
-  std::array<int64_t, batch_windows> taps;
 
-  void move_to(Range range, const Axis& axis, int64_t pitch) {
-    if (range.begin == outputs.begin && range.end == outputs.end) return;
+  void move_to(Range range, const Axis& axis, int64_t pitch, int64_t copies) {
+    if (same(range, outputs)) return;
     outputs = range;
-    const Range interior = Line{axis}.interior();
-    for (int64_t i = range.begin; i < range.end; ++i) {
-      const Window window = i >= interior.begin && i < interior.end
-                                ? Window{i * axis.stride - axis.before, axis.kernel, 0}
-                                : axis.window(i);
-      origins[i - range.begin] = window.count == 0 ? nowhere : window.first * pitch;
-      taps[i - range.begin] = window.count;
+    const int64_t count = length(range);
+    const int64_t step = axis.stride;
+    const int64_t first = range.begin * step - axis.before;
+    const Range interior = clamped(Line{axis}.interior(), range);
+    const auto set = [&](int64_t i, int64_t origin) {
+      for (int64_t copy = 0; copy < copies; ++copy) origins[i * copies + copy] = origin + copy;
+    };
+    std::fill_n(taps, count, axis.kernel);
+    for (int64_t i = interior.begin - range.begin; i < interior.end - range.begin; ++i)
+      set(i, (first + i * step) * pitch);
+    for (const Range edge : {Range{range.begin, interior.begin}, Range{interior.end, range.end}}) {
+      for (int64_t output = edge.begin; output < edge.end; ++output) {
+        const Window window = axis.window(output);
+        set(output - range.begin, window.count == 0 ? nowhere : window.first * pitch);
+        taps[output - range.begin] = window.count;
+      }
     }
   }
 };
 
-/// Winners that the caller holds: offsets in the plane, which may be anything.
+/// A winner that the caller holds: an offset in the plane, which may be anything.
 template <class Integer>
 struct Index {
   Integer cell;
 };
 
+/// Collects windows whose gradients are adjacent into batches, and adds each batch in a flat loop.
 template <class Sum, class Winner>
 class Worker {
  public:
   Worker(const Scatter& plan, const Buffers& buffers, std::byte* scratch)
-      : plan_(plan),
-        dy_{const_cast<void*>(buffers.in[0]), plan.pool.x.dtype},
-        dx_{buffers.out[0], plan.pool.x.dtype},
-        winners_(static_cast<const Winner*>(buffers.in[1])),
-        scratch_(scratch) {}
+      : plan_(plan), buffers_(buffers), scratch_(scratch) {
+    for (int i = 0; i < 3; ++i)
+      windows_[i] = {in_scratch<int64_t>(plan.axis_origins_at[i]),
+                     in_scratch<int64_t>(plan.axis_taps_at[i])};
+  }
 
   void run(int64_t tile) {
     const auto next = [&](int64_t whole, int64_t part) {
@@ -118,22 +66,35 @@ class Worker {
     channels_ = next(plan_.inner, plan_.tile_channels);
     cells_ = next(plan_.cells, plan_.tile_cells);
     planes_ = next(plan_.outer, plan_.tile_planes);
-    const Array dx =
-        dx_ + ((planes_.begin * plan_.cells + cells_.begin) * plan_.inner + channels_.begin);
-    sums_ = static_cast<Sum*>(plan_.in_place ? dx.data : scratch_);
+    const int64_t first_cell = planes_.begin * plan_.cells + cells_.begin;
+    dx_ = Array{buffers_.out[0], plan_.pool.x.dtype} + (first_cell * plan_.inner + channels_.begin);
+    sums_ = static_cast<Sum*>(plan_.in_place ? dx_.data : scratch_);
     started_ = 0;
 
-    add_batches(0, reaching_outputs());
-    const Range all{0, length(planes_) * length(cells_)};
-    start_sums(all.end);
+    // Tiles of small planes all have one and the same batch.
+    if (plan_.tile_cells < plan_.cells ||
+        !same(batch_, {0, length(planes_) * plan_.pool.pooling.output_cells()})) {
+      batch_ = {};
+      reach_ = 0;
+      collect(0, reaching_outputs());
+    }
+    add_batch();
+    start_sums(tile_cells());
     if (plan_.in_place) return;
-    each_run(all, [&](int64_t cell, int64_t count) {
-      plan_.targets.front().blend({sums_ + cell * plan_.pitch, plan_.sum_dtype},
-                                  dx + cell * plan_.inner, count, plan_.factor);
+    each_run({0, tile_cells()}, [&](int64_t cell, int64_t count) {
+      plan_.kernels->blend({sums_ + cell * plan_.pitch, plan_.sum_dtype}, dx_ + cell * plan_.inner,
+                           count, plan_.factor);
     });
   }
 
  private:
+  template <class T>
+  T* in_scratch(int64_t offset) const {
+    return reinterpret_cast<T*>(scratch_ + offset);
+  }
+
+  int64_t tile_cells() const { return length(planes_) * length(cells_); }
+
   /// Calls `visit(cell, elements)` for each run of adjacent elements in this tile's channels.
   void each_run(Range cells, auto visit) const {
     if (length(channels_) == plan_.inner) return visit(cells.begin, length(cells) * plan_.inner);
@@ -142,15 +103,16 @@ class Worker {
 
   /// Sums start just before they are needed, so that they are still in cache then.
   void start_sums(int64_t end) {
+    end = std::min(end, tile_cells());
     if (end <= started_) return;
-    end = std::min(std::max(end, started_ + small_tile / 4 / plan_.inner),
-                   length(planes_) * length(cells_));
+    const float factor = plan_.in_place ? plan_.factor : 0;
     each_run({std::exchange(started_, end), end}, [&](int64_t cell, int64_t count) {
       const std::span sums(sums_ + cell * plan_.pitch, count);
-      const float factor = plan_.in_place ? plan_.factor : 0;
-      if (factor == 0) std::ranges::fill(sums, Sum{});
-      if (factor == 0 || factor == 1) return;
-      for (Sum& sum : sums) sum *= factor;
+      if (factor == 0) {
+        std::ranges::fill(sums, Sum{});
+      } else if (factor != 1) {
+        for (Sum& sum : sums) sum *= factor;
+      }
     });
   }
 
@@ -169,94 +131,129 @@ class Worker {
     return outputs;
   }
 
-  void add_batches(int axis, const std::array<Range, 3>& outputs) {
-    if (axis == 3) return add_batch();
-    for (int64_t i = outputs[axis].begin; i < outputs[axis].end; i += batch_windows) {
-      windows_[axis].move_to({i, std::min(i + batch_windows, outputs[axis].end)},
-                             plan_.pool.pooling.axes[axis], plan_.code.pitches[axis]);
-      add_batches(axis + 1, outputs);
+  void collect(int axis, const std::array<Range, 3>& outputs) {
+    if (axis == 3) {
+      for (int64_t plane = 0; plane < length(planes_); ++plane) {
+        for (int64_t d = 0; d < length(windows_[0].outputs); ++d) {
+          for (int64_t h = 0; h < length(windows_[1].outputs); ++h) collect_row(plane, d, h);
+        }
+      }
+      return;
     }
+    const int64_t part = plan_.axis_windows[axis];
+    for (int64_t i = outputs[axis].begin; i < outputs[axis].end; i += part) {
+      windows_[axis].move_to({i, std::min(i + part, outputs[axis].end)},
+                             plan_.pool.pooling.axes[axis], plan_.code.pitches[axis] * plan_.pitch,
+                             axis == 2 ? plan_.copies : 1);
+      collect(axis + 1, outputs);
+    }
+  }
+
+  void collect_row(int64_t plane, int64_t d, int64_t h) {
+    const auto& axes = plan_.pool.pooling.axes;
+    const auto& [depths, heights, widths] = windows_;
+    const int64_t slice = plane * axes[0].output + depths.outputs.begin + d;
+    const int64_t row = slice * axes[1].output + heights.outputs.begin + h;
+    const int64_t output = row * axes[2].output + widths.outputs.begin;
+    const int64_t count = length(widths.outputs);
+    if (output != batch_.end || length(batch_) + count > plan_.batch_windows) {
+      add_batch();
+      batch_ = {output, output};
+    }
+
+    const int64_t in_plane = depths.origins[d] + heights.origins[h];
+    const int64_t in_tile = in_plane + (plane * plan_.cells - cells_.begin) * plan_.pitch;
+    const std::span across(widths.origins, count * plan_.copies);
+    std::ranges::transform(across,
+                           in_scratch<int64_t>(plan_.origins_at) + length(batch_) * plan_.copies,
+                           [=](int64_t origin) { return in_tile + origin; });
+    if constexpr (!std::is_integral_v<Winner>) {
+      Box* boxes = in_scratch<Box>(plan_.boxes_at) + length(batch_);
+      for (int64_t w = 0; w < count; ++w) {
+        const int64_t first = in_plane + across[w];
+        boxes[w] = {plan_.pitch == 1 ? first : first / plan_.pitch,
+                    {depths.taps[d], heights.taps[h], widths.taps[w]}};
+      }
+    }
+    const WinnerCode& code = plan_.code;
+    const int64_t rows =
+        (depths.taps[d] - 1) * code.steps[0] + (heights.taps[h] - 1) * code.steps[1];
+    reach_ = std::max(reach_, in_tile + (rows + code.pitches[1]) * plan_.pitch);
+    batch_.end += count;
   }
 
   void add_batch() {
-    const auto& axes = plan_.pool.pooling.axes;
-    const auto& [depths, heights, widths] = windows_;
-    const int64_t row_cells = plan_.code.pitches[1];
-    for (int64_t plane = 0; plane < length(planes_); ++plane) {
-      for (int64_t d = 0; d < length(depths.outputs); ++d) {
-        for (int64_t h = 0; h < length(heights.outputs); ++h) {
-          const int64_t origin = depths.origins[d] + heights.origins[h];
-          if (origin < 0) continue;
-          const int64_t last_row = origin + (depths.taps[d] - 1) * plan_.code.steps[0] +
-                                   (heights.taps[h] - 1) * plan_.code.steps[1];
-          start_sums(plane * plan_.cells + last_row + row_cells - cells_.begin);
-          const int64_t slice = (planes_.begin + plane) * axes[0].output + depths.outputs.begin + d;
-          const int64_t row = slice * axes[1].output + heights.outputs.begin + h;
-          add_row(sums_ + plane * plan_.cells * plan_.pitch,
-                  (row * axes[2].output + widths.outputs.begin) * plan_.inner + channels_.begin,
-                  origin, {depths.taps[d], heights.taps[h], 0});
-        }
-      }
-    }
-  }
-
-  /// `at` is the row's first element of dy, and `origin` its first input row's first cell.
-  void add_row(Sum* sums, int64_t at, int64_t origin, std::array<int64_t, 3> taps) const {
-    const Windows& widths = windows_[2];
-    const int64_t count = length(widths.outputs);
+    start_sums(reach_ / plan_.pitch);
+    const int64_t count = length(batch_);
     const int64_t inner = plan_.inner;
-    const int64_t pitch = plan_.pitch;
     const int64_t channels = length(channels_);
-    const int64_t first_cell = cells_.begin;
-    const auto size = static_cast<std::uint64_t>(length(cells_) * pitch);
-    const Winner* winners = winners_ + at;
+    const int64_t outputs = plan_.pool.pooling.output_cells();
+    const int64_t at = (planes_.begin * outputs + batch_.begin) * inner + channels_.begin;
+    const Winner* winners = static_cast<const Winner*>(buffers_.in[1]) + at;
+    const Array dy = Array{const_cast<void*>(buffers_.in[0]), plan_.pool.x.dtype} + at;
 
-    const auto* gradients =
-        static_cast<const float*>(dy_.data) + (dy_.dtype == DType::f32 ? at : 0);
+    const auto* gradients = static_cast<const float*>(dy.data);
     int64_t gradient_pitch = inner;
-    if (dy_.dtype != DType::f32) {
-      auto* widened = reinterpret_cast<float*>(scratch_ + plan_.gradients_at);
-      each_run({0, count}, [&](int64_t w, int64_t run) {
-        plan_.targets.front().blend(dy_ + (at + w * inner), {widened + w * channels}, run, 0);
+    if (dy.dtype != DType::f32) {
+      auto* widened = in_scratch<float>(plan_.gradients_at);
+      each_run({0, count}, [&](int64_t i, int64_t run) {
+        plan_.kernels->blend(dy + i * inner, {widened + i * channels}, run, 0);
       });
       gradients = widened;
       gradient_pitch = channels;
     }
 
-    if (inner == 1) {
-      for (int64_t w = 0; w < count; ++w) {
-        const int64_t first = origin + widths.origins[w];
-        taps[2] = widths.taps[w];
-        const std::uint64_t sum = first - first_cell + distance(winners[w], first, taps);
-        if (sum < size) sums[sum] += gradients[w];
-      }
-      return;
+    // The next batch's gradients, and the part of dx that starts next.
+    const int64_t bytes = channels == inner ? size_of(dy.dtype) * group : 0;
+    Lookahead ahead{cursor_at(dy + count * inner, bytes),
+                    cursor_at(dx_ + started_ * inner,
+                              std::min<int64_t>(bytes * plan_.cells / outputs / 2, 64))};
+    const int64_t* origins = in_scratch<int64_t>(plan_.origins_at);
+    if (plan_.copies == inner) {
+      return add_run(count * inner, gradients, ahead,
+                     [&](int64_t i) { return origins[i] + distance(winners[i], i); });
     }
-    for (int64_t w = 0; w < count; ++w, winners += inner, gradients += gradient_pitch) {
-      const int64_t first = origin + widths.origins[w];
-      if (first < 0) continue;
-      taps[2] = widths.taps[w];
-      const int64_t first_sum = (first - first_cell) * pitch;
-#pragma GCC unroll 4
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        const std::uint64_t sum = first_sum + channel + distance(winners[channel], first, taps);
-        if (sum < size) sums[sum] += gradients[channel];
-      }
+    for (int64_t i = 0; i < count; ++i, winners += inner, gradients += gradient_pitch) {
+      const int64_t origin = origins[i];
+      add_run(channels, gradients, ahead,
+              [&](int64_t channel) { return origin + channel + distance(winners[channel], i); });
     }
   }
 
-  /// The sums from a window's first cell to its winner, or `nowhere`.
-  int64_t distance(Winner winner, int64_t first, const std::array<int64_t, 3>& taps) const {
+  /// Adds each gradient to the sum at `place(i)`, if that is in this tile.
+  [[gnu::always_inline]] void add_run(int64_t count, const float* gradients, Lookahead& ahead,
+                                      auto place) const {
+    Sum* sums = sums_;
+    const auto size = static_cast<std::uint64_t>(tile_cells() * plan_.pitch);
+    const auto add = [&](std::uint64_t sum, int64_t i) {
+      if (sum < size) [[likely]]
+        sums[sum] += gradients[i];
+    };
+    int64_t i = 0;
+    for (; i + group <= count; i += group) {
+      ahead.tick();
+      ahead.to.tick();
+      // Some processors hold every load back until all earlier stores have their addresses.
+      std::array<int64_t, group> places;
+      for (int j = 0; j < group; ++j) places[j] = place(i + j);
+      for (int j = 0; j < group; ++j) add(places[j], i + j);
+    }
+    for (; i < count; ++i) add(place(i), i);
+  }
+
+  /// The sums from the first cell of a window of the batch to its winner, or `nowhere`.
+  int64_t distance(Winner winner, int64_t window) const {
     if constexpr (std::is_same_v<Winner, std::uint8_t>) {
       return plan_.distances[winner];
     } else if constexpr (std::is_same_v<Winner, std::uint32_t>) {
       return winner * plan_.pitch;
     } else {
+      const auto& [first, taps] = in_scratch<Box>(plan_.boxes_at)[window];
       if (first < 0 || winner.cell < first) return nowhere;
       int64_t rest = winner.cell - first;
       for (int i = 0; i < 3; ++i) {
-        const int64_t step = plan_.code.steps[i];
         if (taps[i] == 1) continue;
+        const int64_t step = plan_.code.steps[i];
         const int64_t tap = step == 1 ? rest : rest / step;
         if (tap >= taps[i]) return nowhere;
         rest -= tap * step;
@@ -266,21 +263,24 @@ class Worker {
   }
 
   const Scatter& plan_;
-  Array dy_;
-  Array dx_;
-  const Winner* winners_;
+  const Buffers& buffers_;
   std::byte* scratch_;
-  std::array<Windows, 3> windows_;
+  std::array<Windows, 3> windows_{};
+
   Range planes_{};
   Range cells_{};
   Range channels_{};
+  Array dx_;
   Sum* sums_ = nullptr;
   /// How many of the tile's cells have sums.
   int64_t started_ = 0;
+  /// The outputs of the batch, from the tile's first plane on, and the end of the sums they reach.
+  Range batch_{};
+  int64_t reach_ = 0;
 };
 
 template <class Sum, class Winner>
-void run_scatter(const Scatter& plan, const Buffers& buffers) {
+void run_with(const Scatter& plan, const Buffers& buffers) {
   plan.team.run(buffers.scratch, [&](Range tiles, std::byte* scratch) {
     Worker<Sum, Winner> worker(plan, buffers, scratch);
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) worker.run(tile);
@@ -288,47 +288,19 @@ void run_scatter(const Scatter& plan, const Buffers& buffers) {
 }
 
 template <class Sum>
-auto runner_for(const Scatter& plan) {
-  if (plan.pool.winners == Winners::indices_i32) return run_scatter<Sum, Index<std::int32_t>>;
-  if (plan.pool.winners == Winners::indices_i64) return run_scatter<Sum, Index<int64_t>>;
-  return plan.code.dtype == DType::u8 ? run_scatter<Sum, std::uint8_t>
-                                      : run_scatter<Sum, std::uint32_t>;
+void run_with(const Scatter& plan, const Buffers& buffers) {
+  if (plan.pool.winners == Winners::indices_i32)
+    return run_with<Sum, Index<std::int32_t>>(plan, buffers);
+  if (plan.pool.winners == Winners::indices_i64)
+    return run_with<Sum, Index<int64_t>>(plan, buffers);
+  if (plan.code.dtype == DType::u8) return run_with<Sum, std::uint8_t>(plan, buffers);
+  run_with<Sum, std::uint32_t>(plan, buffers);
 }
 
 }  // namespace
 
-Kernel scatter(const PoolBackward& op, Targets targets) {
-  Scatter plan{op.forward, static_cast<float>(op.factor), targets};
-  double terms = 1;
-  for (const Axis& axis : plan.pool.pooling.axes)
-    terms *= static_cast<double>(Line{axis, Line::backward}.most_taps());
-  plan.sum_dtype = fits_f32(terms, std::sqrt(terms)) ? DType::f32 : DType::f64;
-  plan.in_place = plan.sum_dtype == plan.pool.x.dtype;
-  choose_tile(plan);
-
-  const WinnerCode& code = plan.code;
-  for (int64_t byte = 0; code.dtype == DType::u8 && byte <= code.largest(); ++byte) {
-    for (int i = 0; i < 3; ++i)
-      plan.distances[byte] += byte / code.weights[i] % code.taps[i] * code.steps[i] * plan.pitch;
-  }
-
-  ScratchLayout layout;
-  if (!plan.in_place) {
-    layout.add(plan.tile_planes * plan.tile_cells * plan.pitch * size_of(plan.sum_dtype));
-    const int64_t row = std::min(batch_windows, plan.pool.pooling.axes[2].output);
-    plan.gradients_at = layout.add(row * plan.tile_channels * size_of(DType::f32));
-  }
-  const int64_t tiles = ceil_div(plan.outer, plan.tile_planes) *
-                        ceil_div(plan.cells, plan.tile_cells) *
-                        ceil_div(plan.inner, plan.tile_channels);
-  plan.team =
-      Team(tiles, plan.pool.x.shape.elements() + plan.pool.y().shape.elements(), layout.bytes);
-  const auto run =
-      plan.sum_dtype == DType::f32 ? runner_for<float>(plan) : runner_for<double>(plan);
-  return {.name = "scatter",
-          .run = [plan, run](const Buffers& buffers) { run(plan, buffers); },
-          .scratch_bytes = plan.team.scratch_bytes(),
-          .saved_bytes = code.saved_bytes(plan.pool)};
+void Scatter::run(const Buffers& buffers) const {
+  sum_dtype == DType::f32 ? run_with<float>(*this, buffers) : run_with<double>(*this, buffers);
 }
 
 }  // namespace tarn::simd

@@ -1,11 +1,62 @@
 #pragma once
 
+// Max pooling backward adds each gradient to its winner, which costs the same for any window.
+// A tile of dx belongs to one thread, which visits the windows that reach it in a fixed order.
+
 #include "backends/simd/kernels.hpp"
-#include "tarn/backend.hpp"
+#include "backends/simd/threads.hpp"
+#include "backends/simd/winners.hpp"
 
 namespace tarn::simd {
 
-/// The backward pass of max pooling.
-Kernel scatter(const PoolBackward& op, Targets targets);
+/// A window's first cell in its plane, and its taps along each axis.
+struct Box {
+  int64_t first;
+  std::array<int64_t, 3> taps;
+};
+
+struct Scatter {
+  Scatter(const PoolBackward& op, Targets targets);
+
+  void run(const Buffers& buffers) const;
+
+  Pool pool;
+  float factor;
+  const Kernels* kernels;
+  WinnerCode code{pool};
+  int64_t outer = pool.outer();
+  int64_t inner = pool.inner();
+  int64_t cells = pool.pooling.input_cells();
+
+  DType sum_dtype = DType::f32;
+  /// Whether gradients are summed in dx itself, or else in scratch.
+  bool in_place = false;
+  /// A tile is some planes, a run of cells in each, and some channels of each cell.
+  int64_t tile_planes = 1;
+  int64_t tile_cells = cells;
+  int64_t tile_channels = inner;
+  /// The sums from one cell to the next.
+  int64_t pitch = inner;
+  /// For each saved byte, the sums from a window's first cell to the winner.
+  std::array<int64_t, 256> distances{};
+
+  /// How many windows along each axis are worked out at a time, and how many make a batch.
+  std::array<int64_t, 3> axis_windows{};
+  int64_t batch_windows = 1;
+  /// The origins that a window has. With one for each channel, a batch is one flat run.
+  int64_t copies = 1;
+
+  /// Places in a thread's scratch, which starts with any sums.
+  std::array<int64_t, 3> axis_origins_at{};
+  std::array<int64_t, 3> axis_taps_at{};
+  int64_t origins_at = 0;
+  int64_t boxes_at = 0;
+  int64_t gradients_at = 0;
+  Team team;
+
+ private:
+  void choose_tile();
+  int64_t lay_out_scratch();
+};
 
 }  // namespace tarn::simd

@@ -48,8 +48,11 @@ struct Team {
 struct ScratchLayout {
   int64_t bytes = 0;
 
-  /// Where the part starts.
-  int64_t add(int64_t size) { return std::exchange(bytes, bytes + round_up(size, 64)); }
+  /// Adds an array, and returns where it starts.
+  template <class T>
+  int64_t add(int64_t count) {
+    return std::exchange(bytes, bytes + round_up(count * int64_t{sizeof(T)}, 64));
+  }
 };
 
 }  // namespace tarn::simd

@@ -5,14 +5,16 @@
 namespace tarn::simd {
 namespace {
 
-/// Two tiles of this many cells fit the first-level cache.
-constexpr int64_t small_tile = 4096;
+/// Enough cells to make light of the work between tiles.
+constexpr int64_t small_tile = 16384;
 /// Scratch that stays in the second-level cache.
-constexpr int64_t cached_scratch = 256 << 10;
+constexpr int64_t cached_scratch = int64_t{384} << 10;
 constexpr int64_t most_scratch = int64_t{64} << 20;
 /// Shorter runs of memory are slow to fetch.
 constexpr int64_t least_run = 1024;
 constexpr int64_t least_channels = 64;
+/// A larger band would push the current one out of the second-level cache.
+constexpr int64_t largest_band = 65536;
 
 Extents sources_of(const Task& task, const Extents& tile) {
   Extents sources{};
@@ -22,39 +24,42 @@ Extents sources_of(const Task& task, const Extents& tile) {
 
 Workspace lay_out(const Job& job, const Extents& tile) {
   const Task& task = job.task;
+  const int64_t group = most_unroll * job.targets.front().lanes;
   const Extents sources = sources_of(task, tile);
+  ScratchLayout layout;
+  Workspace workspace;
   Extents extents = sources;
   std::array<int64_t, 2> cells{};
   int64_t partials = 0;
   for (std::size_t i = 0; i < job.steps.size(); ++i) {
     const Step& step = job.steps[i];
-    if (step.kind == Step::pool) {
-      for (int dim = step.first_dim; dim <= step.dim; ++dim) extents[dim] = tile[dim];
-    }
-    const int64_t lanes = job.targets.front().lanes;
-    if (step.method == Method::slide)
-      partials = std::max(partials, task.lines[step.dim].most_taps() * unroll * lanes);
-    if (step.method == Method::stream) partials = std::max(partials, product(extents) + lanes);
+    const Line& line = task.lines[step.dim];
+    if (step.kind == Step::pool)
+      std::copy(tile.begin() + step.first_dim, tile.begin() + step.dim + 1,
+                extents.begin() + step.first_dim);
+    if (step.kind == Step::divide)
+      workspace.divisors[step.dim] =
+          layout.add<Segment>(line.divisors().most_segments(sources[step.dim]));
+    if (step.method == Method::slide) partials = std::max(partials, line.most_taps() * group);
+    if (step.method == Method::stream)
+      partials = std::max(partials, product(std::span(extents).subspan(step.dim + 1)) + group);
     if (i + 1 < job.steps.size()) cells[i % 2] = std::max(cells[i % 2], product(extents));
   }
-
-  ScratchLayout layout;
-  Workspace workspace;
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    workspace.values[i] = layout.add(cells[i] * size_of(DType::f32));
-    if (task.merge == Merge::argmax)
-      workspace.winners[i] = layout.add(cells[i] * size_of(DType::i32));
+    workspace.values[i] = layout.add<float>(cells[i]);
+    if (task.merge == Merge::argmax) workspace.winners[i] = layout.add<std::uint32_t>(cells[i]);
   }
-  workspace.partials = layout.add(partials * partial_bytes);
-  for (int dim = 1; dim < inner_dim; ++dim) {
-    const Line& line = task.lines[dim];
-    constexpr int64_t each = sizeof(Segment);
-    workspace.segments[dim] = layout.add(line.most_segments(tile[dim]) * each);
-    if (line.flow == Line::backward && line.count != Line::nothing)
-      workspace.divisors[dim] = layout.add(sources[dim] * each);
-  }
+  workspace.partials = layout.add<WidestPartial>(partials);
+  for (int dim = 1; dim < inner_dim; ++dim)
+    workspace.segments[dim] = layout.add<Segment>(task.lines[dim].most_segments(tile[dim]));
   workspace.bytes = layout.bytes;
   return workspace;
+}
+
+/// The outermost dimension that is pooled in a transposed tile, or 0.
+int rotated_dim(const Job& job) {
+  const auto step = std::ranges::find(job.steps, Step::rotate, &Step::kind);
+  return step == job.steps.end() ? 0 : step->dim;
 }
 
 /// The smallest tile that wastes little.
@@ -62,31 +67,27 @@ Extents least_tile(const Job& job) {
   const Task& task = job.task;
   const Extents whole = task.targets();
   Extents least{1, 1, 1, 1, least_channels};
+
   // The sources that neighbouring tiles share go through the earlier steps once for each.
   for (const Step& step : job.steps) {
-    if (step.kind != Step::pool || (&step == &job.steps.front() && step.method != Method::slide))
+    if (step.kind != Step::pool || (&step == job.steps.data() && step.method != Method::slide))
       continue;
     for (int dim = step.first_dim; dim <= step.dim; ++dim) {
       const Line& line = task.lines[dim];
-      const double windows = static_cast<double>(line.most_sources(1)) *
-                             static_cast<double>(line.targets()) /
-                             static_cast<double>(line.sources());
+      const double shared = line.overlap() * static_cast<double>(line.dilation()) - 1;
       least[dim] =
-          static_cast<int64_t>(std::clamp(8 * (windows - 1), 1.0, static_cast<double>(whole[dim])));
+          static_cast<int64_t>(std::clamp(4 * shared, 1.0, static_cast<double>(whole[dim])));
     }
   }
-  const Line& width = task.lines[inner_dim - 1];
-  const int64_t shrink = ceil_div(width.sources(), width.targets());
-  least[inner_dim - 1] = std::max(least[inner_dim - 1], least_run / whole[inner_dim] / shrink);
+  const Line& width = task.lines[width_dim];
+  least[width_dim] = std::max(
+      least[width_dim], least_run / whole[inner_dim] / ceil_div(width.sources(), width.targets()));
 
-  for (const Step& step : job.steps) {
-    if (step.kind != Step::rotate || step.dim == 0) continue;
-    const bool planes = step.dim < inner_dim - 1 && job.name.starts_with("planes");
-    int64_t rows = job.targets.front().lanes * (planes ? 1 : unroll);
-    for (int dim = step.dim - 1; dim >= 0; rows = ceil_div(rows, whole[dim--]))
-      least[dim] = std::max(least[dim], rows);
-    if (planes) std::copy(whole.begin() + 1, whole.end(), least.begin() + 1);
-  }
+  // A transposed tile needs rows for its lanes.
+  int64_t rows = most_unroll * job.targets.front().lanes;
+  for (int dim = rotated_dim(job) - 1; dim >= 0; rows = ceil_div(rows, whole[dim--]))
+    least[dim] = std::max(least[dim], rows);
+
   for (int dim = 0; dim <= inner_dim; ++dim) least[dim] = std::min(least[dim], whole[dim]);
   return least;
 }
@@ -108,40 +109,70 @@ int64_t tile_count(const Extents& whole, const Extents& tile) {
   return tiles;
 }
 
-}  // namespace
-
-bool choose_tile(Job& job) {
-  const Task& task = job.task;
-  const int64_t lanes = job.targets.front().lanes;
-  const Extents whole = task.targets();
+Extents best_tile(const Job& job) {
+  const int64_t group = most_unroll * job.targets.front().lanes;
+  const Extents whole = job.task.targets();
   const Extents least = least_tile(job);
-  const auto cells = [&](const Extents& tile) {
-    return std::max(product(sources_of(task, tile)), product(tile));
+  const auto is_small = [&](const Extents& tile) {
+    return std::max(product(sources_of(job.task, tile)), product(tile)) <= small_tile;
   };
   const auto scratch_within = [&](int64_t bytes) {
     return [&job, bytes](const Extents& tile) { return lay_out(job, tile).bytes <= bytes; };
   };
 
   Extents tile = whole;
-  const int64_t most_cells = job.steps.size() == 1 ? 4 * small_tile : small_tile;
   for (int dim = 0; dim < inner_dim; ++dim) {
-    shrink(tile, dim, least[dim], [&](const Extents& part) { return cells(part) <= most_cells; });
-    // Even parts, so that the last is not tiny.
-    if (dim > 0) tile[dim] = ceil_div(whole[dim], std::max<int64_t>(whole[dim] / tile[dim], 1));
+    shrink(tile, dim, least[dim], is_small);
+    if (tile[dim] == whole[dim]) continue;
+    // Even parts, unless this dimension supplies the lanes. Then it is an odd number of groups of
+    // vectors, so that transposed rows fall in different sets of the cache.
+    const bool has_lanes = dim == rotated_dim(job) - 1 && tile[dim] >= group;
+    if (has_lanes) tile[dim] = ((tile[dim] / group - 1) | 1) * group;
+    if (!has_lanes && dim > 0) tile[dim] = ceil_div(whole[dim], whole[dim] / tile[dim]);
   }
-  if (job.name.starts_with("planes") && tile[0] < whole[0]) tile[0] = tile[0] / lanes * lanes;
+  // Channels are split last, because that breaks up runs of memory.
   shrink(tile, inner_dim, least[inner_dim], scratch_within(cached_scratch));
-  if (tile_count(whole, tile) == 1 && whole[inner_dim] >= 512)
-    tile[inner_dim] = ceil_div(tile[inner_dim], 2);
-  if (tile[inner_dim] < whole[inner_dim])
-    tile[inner_dim] = std::min(whole[inner_dim], round_up(tile[inner_dim], unroll * lanes));
-  for (const int dim : {0, inner_dim, 1, 2, 3})
-    shrink(tile, dim, dim == inner_dim ? lanes : 1, scratch_within(most_scratch));
+  if (tile_count(whole, tile) == 1 && whole[inner_dim] >= 2 * least_channels)
+    tile[inner_dim] = std::min(whole[inner_dim] / 2, least_run);
+  tile[inner_dim] = std::min(whole[inner_dim], round_up(tile[inner_dim], group));
 
-  job.tile = tile;
-  job.workspace = lay_out(job, tile);
+  for (const int dim : {outer_dim, inner_dim, 1, 2, width_dim})
+    shrink(tile, dim, dim == inner_dim ? group : 1, scratch_within(most_scratch));
+  return tile;
+}
+
+/// The band in a tensor of `extents`, of which a tile covers `part`.
+Band band_of(const Job& job, const Extents& extents, const Extents& part) {
+  int dim = 0;
+  while (dim < inner_dim && part[dim] == 1) ++dim;
+  const int64_t bands = ceil_div(job.task.lines[dim].targets(), job.tile[dim]);
+  const int64_t depth = dim == outer_dim ? part[dim] : ceil_div(extents[dim], bands);
+  const int64_t elements = depth * product(std::span(extents).subspan(dim + 1));
+  return {dim, elements <= largest_band ? elements : 0};
+}
+
+/// Whether the job is one step that reads a few long rows once each. The processor fetches those
+/// faster by itself.
+bool streams_rows(const Job& job) {
+  const Step& step = job.steps.front();
+  const auto& lines = job.task.lines;
+  return job.steps.size() == 1 && step.first_dim < step.dim &&
+         lines[width_dim].sources() * lines[inner_dim].sources() >= 2 * least_run &&
+         std::ranges::all_of(lines, [](const Line& line) { return line.overlap() <= 1; });
+}
+
+}  // namespace
+
+bool choose_tile(Job& job) {
+  const Extents sources = job.task.sources();
+  const Extents targets = job.task.targets();
+  job.tile = best_tile(job);
+  job.source_band = band_of(job, sources, sources_of(job.task, job.tile));
+  if (streams_rows(job)) job.source_band.elements = 0;
+  job.target_band = band_of(job, targets, job.tile);
+  job.workspace = lay_out(job, job.tile);
   job.team =
-      Team(tile_count(whole, tile), product(task.sources()) + product(whole), job.workspace.bytes);
+      Team(tile_count(targets, job.tile), product(sources) + product(targets), job.workspace.bytes);
   return job.workspace.bytes <= most_scratch;
 }
 

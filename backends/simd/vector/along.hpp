@@ -1,7 +1,7 @@
 // Passes in which the lanes lie along the pooled axis. A part of kernels.cpp.
 
 /// Few enough cells to sum in f32, and to be read a second time from the nearest cache.
-constexpr int64_t block_cells = 16 * unroll * lanes;
+constexpr int64_t block_cells = 64 * lanes;
 
 template <class T>
 HWY_INLINE float load_one(const T* from) {
@@ -16,8 +16,9 @@ HWY_INLINE Vector merge_cells(const T* cells, int64_t count) {
   const auto repeated = hn::FirstN(Floats(), static_cast<std::size_t>(whole + lanes - count));
   Vector all = hn::IfThenElse(repeated, Op::empty(), load(Floats(), cells + count - lanes));
   int64_t at = 0;
-  for (; at + unroll * lanes <= whole; at += unroll * lanes) {
+  for (; at + 4 * lanes <= whole; at += 4 * lanes) {
     const T* next = cells + at;
+    prefetch(next, 2048);
     all = Op::merge(all, Op::merge(Op::merge(load(Floats(), next), load(Floats(), next + lanes)),
                                    Op::merge(load(Floats(), next + 2 * lanes),
                                              load(Floats(), next + 3 * lanes))));
@@ -32,17 +33,19 @@ HWY_INLINE int64_t next_block(int64_t left) {
 }
 
 template <class T>
-HWY_INLINE double sum_of(const T* cells, int64_t count) {
+HWY_INLINE float block_sum(const T* cells, int64_t count) {
+  return hn::GetLane(hn::SumOfLanes(Floats(), merge_cells<Sum<Floats>>(cells, count)));
+}
+
+template <class T>
+HWY_INLINE float sum_of(const T* cells, int64_t count) {
+  if (count >= lanes && count <= block_cells) return block_sum(cells, count);
   double sum = 0;
-  if (count < lanes) {
-    for (int64_t i = 0; i < count; ++i) sum += load_one(cells + i);
-    return sum;
-  }
   for (int64_t at = 0, size = 0; at < count; at += size) {
-    size = next_block(count - at);
-    sum += hn::GetLane(hn::SumOfLanes(Floats(), merge_cells<Sum>(cells + at, size)));
+    size = count < lanes ? 1 : next_block(count - at);
+    sum += count < lanes ? load_one(cells + at) : block_sum(cells + at, size);
   }
-  return sum;
+  return static_cast<float>(sum);
 }
 
 /// A maximum, and a place at or before the first cell that has it.
@@ -64,7 +67,7 @@ HWY_INLINE Peak peak_of(const T* cells, int64_t count) {
   }
   for (int64_t at = 0, size = 0; at < count; at += size) {
     size = next_block(count - at);
-    const Vector maxima = merge_cells<Max>(cells + at, size);
+    const Vector maxima = merge_cells<Max<Floats>>(cells + at, size);
     peak.offer(hn::AllFalse(Floats(), hn::IsNaN(maxima))
                    ? hn::GetLane(hn::MaxOfLanes(Floats(), maxima))
                    : std::numeric_limits<float>::quiet_NaN(),
@@ -77,32 +80,57 @@ HWY_INLINE Peak peak_of(const T* cells, int64_t count) {
 template <class T>
 HWY_INLINE int64_t winner_of(const T* cells, int64_t count, Peak peak) {
   if (count < lanes) return peak.from;
-  for (int64_t next = peak.from;; next += lanes) {
+  for (int64_t next = peak.from; next < count; next += lanes) {
     const int64_t at = std::min(next, count - lanes);
     const auto wins = stays(load(Floats(), cells + at), hn::Set(Floats(), peak.value));
     if (!hn::AllFalse(Floats(), wins)) return at + hn::FindFirstTrue(Floats(), wins);
   }
+  return peak.from;
+}
+
+/// Calls `visit(cells, taps, divisor, to)` for each window of each line.
+template <class T, class Visitor>
+HWY_NOINLINE void each_span(const Pass& pass, Visitor visit) {
+  const Loop lines = pass.lines;
+  for (const Segment& segment : pass.segments) {
+    const int64_t taps = segment.taps;
+    const float divisor = pass.divisor * segment.divisor;
+    for (int64_t i = 0; i < segment.targets; ++i) {
+      const T* cells =
+          static_cast<const T*>(pass.from.values.data) + segment.source + i * segment.advance;
+      const int64_t to = (segment.target + i) * pass.to_pitch;
+      // The same call twice: in the first, the compiler can drop the loop over blocks.
+      if (taps >= lanes && taps <= block_cells) {
+        for (int64_t line = 0; line < lines.count; ++line)
+          visit(cells + line * lines.from, taps, divisor, to + line * lines.to);
+      } else {
+        for (int64_t line = 0; line < lines.count; ++line)
+          visit(cells + line * lines.from, taps, divisor, to + line * lines.to);
+      }
+    }
+  }
 }
 
 template <class T>
-HWY_NOINLINE void reduce(Merge merge, const Pass& shared) {
-  const Pass pass = shared;
-  const OneFloat one;
-  const auto* cells = static_cast<const T*>(pass.from.values.data);
+void reduce(Merge merge, const Pass& pass) {
+  const Cells target = pass.to;
   if (merge == Merge::sum || merge == Merge::long_sum) {
-    return each_window(pass, [&](const Segment& segment, int64_t from, int64_t to) HWY_ATTR {
-      const double mean = sum_of(cells + from, segment.taps) / (pass.divisor * segment.divisor);
-      store_values(one, std::array{hn::Set(one, static_cast<float>(mean))}, pass.to.values, to);
+    return each_span<T>(pass, [=](const T* cells, int64_t taps, float divisor,
+                                  int64_t to) HWY_ATTR __attribute__((always_inline)) {
+      const auto sum = hn::Set(OneFloat(), sum_of(cells, taps));
+      store_values(OneFloat(), std::array{hn::Div(sum, hn::Set(OneFloat(), divisor))},
+                   target.values, to);
     });
   }
-  each_window(pass, [&](const Segment& segment, int64_t from, int64_t to) HWY_ATTR {
-    const Peak peak = peak_of(cells + from, segment.taps);
-    store_values(one, std::array{hn::Set(one, peak.value)}, pass.to.values, to);
+  const std::uint32_t weight = pass.weight;
+  each_span<T>(pass, [=](const T* cells, int64_t taps, float /*divisor*/,
+                         int64_t to) HWY_ATTR __attribute__((always_inline)) {
+    const Peak peak = peak_of(cells, taps);
+    store_values(OneFloat(), std::array{hn::Set(OneFloat(), peak.value)}, target.values, to);
     if (merge != Merge::argmax) return;
-    const int64_t position = winner_of(cells + from, segment.taps, peak) * pass.weight;
-    const auto word =
-        hn::Set(hn::RebindToUnsigned<OneFloat>(), static_cast<std::uint32_t>(position));
-    store_positions(one, std::array{hn::BitCast(one, word)}, pass.to.winners, to);
+    const auto position = static_cast<std::uint32_t>(winner_of(cells, taps, peak) * weight);
+    const auto word = hn::Set(hn::RebindToUnsigned<OneFloat>(), position);
+    store_positions(OneFloat(), std::array{hn::BitCast(OneFloat(), word)}, target.winners, to);
   });
 }
 

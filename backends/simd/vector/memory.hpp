@@ -2,12 +2,35 @@
 
 using Floats = hn::ScalableTag<float>;
 using OneFloat = hn::CappedTag<float, 1>;
-using Words = hn::RebindToUnsigned<Floats>;
+
 using Vector = hn::Vec<Floats>;
-using Positions = hn::Vec<Words>;
 
 constexpr int64_t lanes = hn::MaxLanes(Floats());
+/// The portable target mostly sees short runs, and unrolling it would only slow the build.
+constexpr int64_t unroll = lanes == 1 ? 1 : most_unroll;
 constexpr float lowest = -std::numeric_limits<float>::infinity();
+
+/// A copy of the lookahead that can stay in registers while a kernel runs.
+class Ahead : public Lookahead {
+ public:
+  explicit Ahead(Lookahead& shared) : Lookahead(shared), shared_(shared) {}
+  Ahead(const Ahead&) = delete;
+  ~Ahead() {
+    shared_.from.address = from.address;
+    shared_.to.address = to.address;
+  }
+
+ private:
+  Lookahead& shared_;
+};
+
+/// Asks for the `unroll` vectors that lie `bytes` after an element. They may be outside the array.
+template <class T>
+HWY_INLINE void prefetch(const T* element, int64_t bytes) {
+  for (std::size_t line = 0; line < unroll * lanes * sizeof(T); line += 64)
+    __builtin_prefetch(
+        std::bit_cast<const void*>(std::bit_cast<std::uintptr_t>(element) + bytes + line));
+}
 
 template <class Visitor>
 HWY_INLINE void visit_floats(DType dtype, Visitor visit) {
@@ -68,16 +91,41 @@ HWY_INLINE void store(D /*d*/, hn::Vec<D> values, Float16* to) {
 }
 #endif
 
+/// The lanes of `D` in double precision, which takes two vectors unless there is only one lane.
 template <class D>
-HWY_INLINE hn::Vec<D> load(D d, const double* from) {
+using DoubleTag = hn::CappedTag<double, (hn::MaxLanes(D()) + 1) / 2>;
+template <class D>
+using Doubles = std::array<hn::Vec<DoubleTag<D>>, hn::MaxLanes(D()) == 1 ? 1 : 2>;
+
+template <class D>
+HWY_INLINE Doubles<D> widen(D /*d*/, hn::Vec<D> values) {
+  const DoubleTag<D> doubles;
   if constexpr (hn::MaxLanes(D()) == 1) {
-    return hn::Set(d, static_cast<float>(*from));
+    return {hn::PromoteTo(doubles, values)};
   } else {
     const hn::Half<D> half;
-    const hn::Rebind<double, hn::Half<D>> doubles;
-    return Combine(d, hn::DemoteTo(half, hn::LoadU(doubles, from + hn::Lanes(half))),
-                   hn::DemoteTo(half, hn::LoadU(doubles, from)));
+    return {hn::PromoteTo(doubles, LowerHalf(half, values)),
+            hn::PromoteTo(doubles, UpperHalf(half, values))};
   }
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> narrow(D d, const Doubles<D>& values) {
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::Set(d, static_cast<float>(hn::GetLane(values[0])));
+  } else {
+    const hn::Half<D> half;
+    return Combine(d, hn::DemoteTo(half, values[1]), hn::DemoteTo(half, values[0]));
+  }
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> load(D d, const double* from) {
+  const DoubleTag<D> doubles;
+  Doubles<D> values;
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = hn::LoadU(doubles, from + i * hn::Lanes(doubles));
+  return narrow(d, values);
 }
 
 // Positions travel as the bits of floats, so that the same shuffles move both.

@@ -1,7 +1,7 @@
 // What pooling does with two cells, of which the first is the earlier. A part of kernels.cpp.
 //
-// Each merge has a `Partial` result, `empty()` for a window without cells, `lift` to make one from
-// a vector of cells, `merge`, and `finish` to store several.
+// Each merge works on vectors of the kind `D`. It has a `Partial` result, `empty()` for a window
+// without cells, `lift` to make one from a vector of cells, `merge`, and `finish` to store several.
 
 /// Where finished vectors go.
 struct Place {
@@ -12,11 +12,16 @@ struct Place {
   std::uint32_t origin = 0;
 };
 
-struct Sum {
-  using Partial = Vector;
+template <class D>
+using Positions = hn::Vec<hn::RebindToUnsigned<D>>;
 
-  static HWY_INLINE Partial empty() { return hn::Zero(Floats()); }
-  static HWY_INLINE Partial lift(Vector values, Positions /*positions*/) { return values; }
+template <class Tag>
+struct Sum {
+  using D = Tag;
+  using Partial = hn::Vec<D>;
+
+  static HWY_INLINE Partial empty() { return hn::Zero(D()); }
+  static HWY_INLINE Partial lift(hn::Vec<D> values, Positions<D> /*positions*/) { return values; }
   static HWY_INLINE Partial merge(Partial a, Partial b) { return hn::Add(a, b); }
 
   template <std::size_t N>
@@ -24,67 +29,54 @@ struct Sum {
     // A true division, so that a mean that f32 can hold comes out exactly.
     if (place.divisor != 1) {
       HWY_UNROLL(4)
-      for (Vector& sum : sums) sum = hn::Div(sum, hn::Set(Floats(), place.divisor));
+      for (Partial& sum : sums) sum = hn::Div(sum, hn::Set(D(), place.divisor));
     }
-    store_values(Floats(), sums, to.values, place.at, place.step);
+    store_values(D(), sums, to.values, place.at, place.step);
   }
 };
 
+template <class Tag>
 struct LongSum {
-#if HWY_TARGET == HWY_SCALAR
-  using Partial = double;
+  using D = Tag;
+  using Partial = Doubles<D>;
 
-  static HWY_INLINE Partial widen(Vector values) { return hn::GetLane(values); }
-  static HWY_INLINE Vector narrow(Partial sum) {
-    return hn::Set(Floats(), static_cast<float>(sum));
+  static HWY_INLINE Partial empty() { return widen(D(), hn::Zero(D())); }
+  static HWY_INLINE Partial lift(hn::Vec<D> values, Positions<D> /*positions*/) {
+    return widen(D(), values);
   }
-  static HWY_INLINE Partial merge(Partial a, Partial b) { return a + b; }
-#else
-  using Doubles = hn::Repartition<double, Floats>;
-  struct Partial {
-    hn::Vec<Doubles> lower;
-    hn::Vec<Doubles> upper;
-  };
 
-  static HWY_INLINE Partial widen(Vector values) {
-    const hn::Half<Floats> half;
-    return {hn::PromoteTo(Doubles(), hn::LowerHalf(half, values)),
-            hn::PromoteTo(Doubles(), hn::UpperHalf(half, values))};
-  }
-  static HWY_INLINE Vector narrow(Partial sum) {
-    const hn::Half<Floats> half;
-    return hn::Combine(Floats(), hn::DemoteTo(half, sum.upper), hn::DemoteTo(half, sum.lower));
-  }
   static HWY_INLINE Partial merge(Partial a, Partial b) {
-    return {hn::Add(a.lower, b.lower), hn::Add(a.upper, b.upper)};
+    for (std::size_t i = 0; i < a.size(); ++i) a[i] = hn::Add(a[i], b[i]);
+    return a;
   }
-#endif
-
-  static HWY_INLINE Partial empty() { return widen(Sum::empty()); }
-  static HWY_INLINE Partial lift(Vector values, Positions /*positions*/) { return widen(values); }
 
   template <std::size_t N>
   static HWY_INLINE void finish(const std::array<Partial, N>& sums, const Cells& to, Place place) {
-    std::array<Vector, N> narrowed;
+    std::array<hn::Vec<D>, N> narrowed;
     HWY_UNROLL(4)
-    for (std::size_t i = 0; i < N; ++i) narrowed[i] = narrow(sums[i]);
-    Sum::finish(narrowed, to, place);
+    for (std::size_t i = 0; i < N; ++i) narrowed[i] = narrow(D(), sums[i]);
+    Sum<D>::finish(narrowed, to, place);
   }
 };
 
 /// The lanes in which `a` stays ahead of a later `b`: it is no smaller, or it is NaN.
-HWY_INLINE auto stays(Vector a, Vector b) { return hn::Or(hn::Ge(a, b), hn::IsNaN(a)); }
+template <class V>
+HWY_INLINE auto stays(V a, V b) {
+  return hn::Or(hn::Ge(a, b), hn::IsNaN(a));
+}
 
+template <class Tag>
 struct Max {
-  using Partial = Vector;
+  using D = Tag;
+  using Partial = hn::Vec<D>;
 
-  static HWY_INLINE Partial empty() { return hn::Set(Floats(), lowest); }
-  static HWY_INLINE Partial lift(Vector values, Positions /*positions*/) { return values; }
+  static HWY_INLINE Partial empty() { return hn::Set(D(), lowest); }
+  static HWY_INLINE Partial lift(hn::Vec<D> values, Positions<D> /*positions*/) { return values; }
 
   static HWY_INLINE Partial merge(Partial a, Partial b) {
 #if HWY_TARGET == HWY_AVX2
     // This instruction gives its second operand if either is NaN, and a set mask is itself a NaN.
-    return hn::Or(hn::Max(b, a), hn::VecFromMask(Floats(), hn::IsNaN(b)));
+    return hn::Or(hn::Max(b, a), hn::VecFromMask(D(), hn::IsNaN(b)));
 #else
     return hn::IfThenElse(stays(a, b), a, b);
 #endif
@@ -93,19 +85,21 @@ struct Max {
   template <std::size_t N>
   static HWY_INLINE void finish(const std::array<Partial, N>& maxima, const Cells& to,
                                 Place place) {
-    store_values(Floats(), maxima, to.values, place.at, place.step);
+    store_values(D(), maxima, to.values, place.at, place.step);
   }
 };
 
+template <class Tag>
 struct ArgMax {
+  using D = Tag;
   struct Partial {
-    Vector values;
-    Vector positions;
+    hn::Vec<D> values;
+    hn::Vec<D> positions;
   };
 
-  static HWY_INLINE Partial empty() { return {Max::empty(), hn::Zero(Floats())}; }
-  static HWY_INLINE Partial lift(Vector values, Positions positions) {
-    return {values, hn::BitCast(Floats(), positions)};
+  static HWY_INLINE Partial empty() { return {Max<D>::empty(), hn::Zero(D())}; }
+  static HWY_INLINE Partial lift(hn::Vec<D> values, Positions<D> positions) {
+    return {values, hn::BitCast(D(), positions)};
   }
 
   static HWY_INLINE Partial merge(Partial a, Partial b) {
@@ -116,31 +110,68 @@ struct ArgMax {
 
   template <std::size_t N>
   static HWY_INLINE void finish(const std::array<Partial, N>& best, const Cells& to, Place place) {
-    std::array<Vector, N> values;
-    std::array<Vector, N> positions;
+    const hn::RebindToUnsigned<D> words;
+    std::array<hn::Vec<D>, N> values;
+    std::array<hn::Vec<D>, N> positions;
     HWY_UNROLL(4)
     for (std::size_t i = 0; i < N; ++i) {
       values[i] = best[i].values;
-      positions[i] = hn::BitCast(Floats(), hn::Sub(hn::BitCast(Words(), best[i].positions),
-                                                   hn::Set(Words(), place.origin)));
+      positions[i] = hn::BitCast(
+          D(), hn::Sub(hn::BitCast(words, best[i].positions), hn::Set(words, place.origin)));
     }
-    store_values(Floats(), values, to.values, place.at, place.step);
-    store_positions(Floats(), positions, to.winners, place.at, place.step);
+    store_values(D(), values, to.values, place.at, place.step);
+    store_positions(D(), positions, to.winners, place.at, place.step);
   }
 };
+
+template <class Op>
+constexpr int64_t lanes_of = hn::MaxLanes(typename Op::D());
 
 /// The source type for f32 values that bring positions from an earlier pass.
 struct Ranked {};
 
+/// The source type for every other element. They arrive interleaved with those half a vector on,
+/// which takes no shuffle, and `in_order` sorts the result of all the taps.
+template <class T>
+struct EveryOther {
+  using Element = T;
+};
+
+template <class T>
+constexpr int64_t spacing = 1;
+template <class T>
+constexpr int64_t spacing<EveryOther<T>> = 2;
+
+HWY_INLINE Vector in_order(Vector interleaved) {
+  const hn::RebindToSigned<Floats> ints;
+  const auto twice = hn::ShiftLeft<1>(hn::Iota(ints, 0));
+  const auto wrapped = hn::Sub(twice, hn::Set(ints, lanes - 1));
+  const auto places = hn::IfThenElse(hn::Lt(twice, hn::Set(ints, lanes)), twice, wrapped);
+  return hn::TableLookupLanes(interleaved, hn::IndicesFromVec(Floats(), places));
+}
+
+template <class Partial>
+HWY_INLINE Partial in_order(Partial interleaved) {
+  return {in_order(interleaved.values), in_order(interleaved.positions)};
+}
+
+template <class T>
+using Stored = std::conditional_t<std::is_same_v<T, Ranked>, float, T>;
+
 /// The partial result of one vector of cells, whose tap has `position`.
 template <class Op, class T>
 HWY_INLINE typename Op::Partial tap(const Cells& from, int64_t at, std::uint32_t position) {
-  const Positions own = hn::Set(Words(), position);
+  const typename Op::D d;
+  const hn::RebindToUnsigned<typename Op::D> words;
+  const auto own = hn::Set(words, position);
   if constexpr (std::is_same_v<T, Ranked>) {
-    const Vector earlier = load(Floats(), static_cast<const float*>(from.winners.data) + at);
-    return Op::lift(load(Floats(), static_cast<const float*>(from.values.data) + at),
-                    hn::Add(own, hn::BitCast(Words(), earlier)));
+    const auto earlier = load(d, static_cast<const float*>(from.winners.data) + at);
+    return Op::lift(load(d, static_cast<const float*>(from.values.data) + at),
+                    hn::Add(own, hn::BitCast(words, earlier)));
+  } else if constexpr (spacing<T> == 2) {
+    const auto* cells = static_cast<const typename T::Element*>(from.values.data) + at;
+    return Op::lift(hn::OddEven(load(d, cells + lanes - 1), load(d, cells)), own);
   } else {
-    return Op::lift(load(Floats(), static_cast<const T*>(from.values.data) + at), own);
+    return Op::lift(load(d, static_cast<const T*>(from.values.data) + at), own);
   }
 }

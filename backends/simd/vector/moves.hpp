@@ -43,29 +43,39 @@ HWY_INLINE std::array<hn::Vec<D>, 4> load_columns(D d, const T* from, int64_t pi
 #endif
 
 template <class D, class From, class To>
-HWY_NOINLINE void transpose_with(D d, const From* from, To* to, Loop rows, Loop columns) {
+HWY_NOINLINE void transpose_with(D d, const From* from, To* to, Loop rows, Loop columns,
+                                 Lookahead& shared) {
   constexpr int64_t height = hn::MaxLanes(D());
   if constexpr (height < 4) {
     transpose_cells(from, to, rows, columns);
   } else {
     if (rows.count < height || columns.count < 4)
-      return transpose_with(hn::Half<D>(), from, to, rows, columns);
+      return transpose_with(hn::Half<D>(), from, to, rows, columns, shared);
+    Ahead ahead(shared);
     for (int64_t next_row = 0; next_row < rows.count; next_row += height) {
       const int64_t row = std::min(next_row, rows.count - height);
-      for (int64_t next = 0; next < columns.count; next += 4) {
-        const int64_t column = std::min(next, columns.count - 4);
-        store_each(d, load_columns(d, from + row * rows.from + column, rows.from),
-                   to + column * columns.to + row, columns.to);
-      }
+      const From* source = from + row * rows.from;
+      To* target = to + row;
+      const auto move_columns = [&]() HWY_ATTR {
+        ahead.tick();
+        store_each(d, load_columns(d, source, rows.from), target, columns.to);
+      };
+      for (int64_t left = columns.count / 4; left > 0;
+           --left, source += 4, target += 4 * columns.to)
+        move_columns();
+      if (columns.count % 4 == 0) continue;
+      source -= 4 - columns.count % 4;
+      target -= (4 - columns.count % 4) * columns.to;
+      move_columns();
     }
   }
 }
 
 /// One side is always in scratch, and so has 32 bits.
-void transpose(Array from, Array to, Loop rows, Loop columns) {
+void transpose(Array from, Array to, Loop rows, Loop columns, Lookahead& ahead) {
   const auto move = [&]<class From, class To>(From, To) {
     transpose_with(Floats(), static_cast<const From*>(from.data), static_cast<To*>(to.data), rows,
-                   columns);
+                   columns, ahead);
   };
   if (from.dtype == DType::f16) return move(Float16{}, float{});
   if (from.dtype == DType::bf16) return move(BFloat16{}, float{});
