@@ -5,6 +5,20 @@
 namespace tarn::simd {
 namespace {
 
+/// `windows.from` is how far the origin moves from one window to the next.
+template <class Index>
+void add_origins(Index* indices, Loop windows, int64_t channels, int64_t origin) {
+  if (windows.to == 1) {
+    for (int64_t i = 0; i < windows.count; ++i)
+      indices[i] += static_cast<Index>(origin + i * windows.from);
+    return;
+  }
+  for (int64_t i = 0; i < windows.count; ++i, origin += windows.from) {
+    for (Index& index : std::span(indices + i * windows.to, channels))
+      index += static_cast<Index>(origin);
+  }
+}
+
 /// One thread's share of a job.
 class Worker {
  public:
@@ -192,25 +206,28 @@ class Worker {
 
   /// Adds to each position the index of its window's first cell; an empty window gets -1.
   template <class Index>
-  void make_indices(const View& view, int dim = 0, int64_t at = 0, int64_t origin = 0) const {
-    if (dim == outer_dim) {
-      for (int64_t i = 0; i < view.extents[dim]; ++i)
-        make_indices<Index>(view, 1, i * view.strides[dim]);
-      return;
+  void make_indices(const View& view) const {
+    const auto origin = [&](int dim, int64_t source) {
+      return (tables_[dim].sources.begin + source) * task_.index_pitches[dim];
+    };
+    for (int64_t plane = 0; plane < view.extents[outer_dim]; ++plane) {
+      each_window(tables_[1], 1, [&](int64_t d, int64_t front, const Segment& depth) {
+        each_window(tables_[2], 1, [&](int64_t h, int64_t top, const Segment& height) {
+          Index* row = static_cast<Index*>(view.cells.winners.data) +
+                       plane * view.strides[outer_dim] + d * view.strides[1] + h * view.strides[2];
+          for (const Segment& width : tables_[width_dim].segments) {
+            const bool empty = depth.taps == 0 || height.taps == 0 || width.taps == 0;
+            const int64_t first =
+                origin(1, front) + origin(2, top) + origin(width_dim, width.source);
+            // The positions of empty windows are 0.
+            add_origins(row + width.target * view.strides[width_dim],
+                        {width.targets, empty ? 0 : width.advance * task_.index_pitches[width_dim],
+                         view.strides[width_dim]},
+                        view.extents[inner_dim], empty ? -1 : first);
+          }
+        });
+      });
     }
-    const int64_t first_source = tables_[dim].sources.begin;
-    const int64_t pitch = task_.index_pitches[dim];
-    const int64_t stride = view.strides[dim];
-    const int64_t inner = view.extents[inner_dim];
-    auto* indices = static_cast<Index*>(view.cells.winners.data);
-    each_window(tables_[dim], 1, [&](int64_t target, int64_t source, const Segment& segment) {
-      const int64_t place = at + target * stride;
-      const int64_t first =
-          origin < 0 || segment.taps == 0 ? -1 : origin + (first_source + source) * pitch;
-      if (dim + 1 < inner_dim) return make_indices<Index>(view, dim + 1, place, first);
-      for (int64_t i = place; i < place + inner; ++i)
-        indices[i] = static_cast<Index>(first < 0 ? -1 : indices[i] + first);
-    });
   }
 
   const Job& job_;

@@ -83,10 +83,11 @@ Extents least_tile(const Job& job) {
   least[width_dim] = std::max(
       least[width_dim], least_run / whole[inner_dim] / ceil_div(width.sources(), width.targets()));
 
-  // A transposed tile needs rows for its lanes.
+  // A transposed tile needs rows for its lanes. They are sources unless they were pooled before.
   int64_t rows = most_unroll * job.targets.front().lanes;
-  for (int dim = rotated_dim(job) - 1; dim >= 0; rows = ceil_div(rows, whole[dim--]))
-    least[dim] = std::max(least[dim], rows);
+  const Extents extents = job.steps.front().kind == Step::rotate ? task.sources() : whole;
+  for (int dim = rotated_dim(job) - 1; dim >= 0; rows = ceil_div(rows, extents[dim--]))
+    least[dim] = std::max(least[dim], ceil_div(rows * whole[dim], extents[dim]));
 
   for (int dim = 0; dim <= inner_dim; ++dim) least[dim] = std::min(least[dim], whole[dim]);
   return least;

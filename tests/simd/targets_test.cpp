@@ -163,7 +163,7 @@ TEST_CASE("scratch does not grow with the tensor") {
     const int64_t scratch = most_scratch(shape, format, windows);
     shape[0] = 100'000;
     CHECK(most_scratch(shape, format, windows) == scratch);
-    CHECK(scratch <= 2 * limit);
+    CHECK_MESSAGE(scratch <= 2 * limit, design, " of ", to_string(shape));
   }
   for (const Shape& huge : {Shape{1, 1, 50'000, 50'000}, Shape{1, 1, 2'500'000'000}}) {
     CHECK(most_scratch(huge, first, {3, 2, 1}) <= 4 * limit);

@@ -1,5 +1,11 @@
 // Passes for long windows, in which each lane has a window of its own. A part of kernels.cpp.
 
+template <class Op, std::size_t N>
+HWY_INLINE void clear(std::array<typename Op::Partial, N>& partials) {
+  HWY_UNROLL(4)
+  for (std::size_t i = 0; i < N; ++i) partials[i] = Op::empty();
+}
+
 /// Slides `N` vectors of windows down the axis; this is van Herk's method for any windows that
 /// never move back. A window is a suffix of one block of cells, which scratch holds, and a prefix
 /// of the next, which grows in registers. Nothing is subtracted, and the order of cells is kept.
@@ -9,7 +15,7 @@ HWY_INLINE void slide_vectors(const Pass& pass, Ahead& ahead, int64_t from, int6
   using Partials = std::array<typename Op::Partial, N>;
   auto* suffixes = static_cast<Partials*>(pass.scratch);
   Partials running;
-  running.fill(Op::empty());
+  clear<Op>(running);
   int64_t block_end = 0;
   int64_t prefix_end = 0;
   const auto cell = [&](int64_t source, std::size_t i) HWY_ATTR {
@@ -31,13 +37,13 @@ HWY_INLINE void slide_vectors(const Pass& pass, Ahead& ahead, int64_t from, int6
          --left, first += windows.advance, place.at += pass.to_pitch) {
       const int64_t end = first + windows.taps;
       if (HWY_UNLIKELY(first >= block_end)) {
-        running.fill(Op::empty());
+        clear<Op>(running);
         for (int64_t source = end - 1; source >= first; --source) {
           HWY_UNROLL(4)
           for (std::size_t i = 0; i < N; ++i)
             suffixes[end - 1 - source][i] = running[i] = Op::merge(cell(source, i), running[i]);
         }
-        running.fill(Op::empty());
+        clear<Op>(running);
         block_end = prefix_end = end;
       }
       for (; prefix_end < end; ++prefix_end) {
@@ -106,7 +112,7 @@ HWY_INLINE void stream_window(const Pass& pass, const Segment& segment, int64_t 
   const int64_t lead = !in_order || pass.run * taps_at_once > 4096
                            ? 512
                            : taps_at_once * tap_step * int64_t{sizeof(Stored<T>)};
-  for (int64_t group = 0; group < groups; ++group) partials[group].fill(Op::empty());
+  for (int64_t group = 0; group < groups; ++group) clear<Op>(partials[group]);
   for (int64_t round = 0; round < rounds; ++round) {
     const int64_t first = in_order ? round * taps_at_once : round;
     const int64_t end = in_order ? std::min(taps, first + taps_at_once) : taps;
