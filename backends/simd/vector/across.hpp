@@ -14,7 +14,7 @@ HWY_INLINE void slide_vectors(const Pass& pass, Ahead& ahead, int64_t from, int6
                               const Loop& step) {
   using Partials = std::array<typename Op::Partial, N>;
   auto* suffixes = static_cast<Partials*>(pass.scratch);
-  Partials running;
+  Partials running{};
   clear<Op>(running);
   int64_t block_end = 0;
   int64_t prefix_end = 0;
@@ -50,7 +50,7 @@ HWY_INLINE void slide_vectors(const Pass& pass, Ahead& ahead, int64_t from, int6
         HWY_UNROLL(4)
         for (std::size_t i = 0; i < N; ++i) running[i] = Op::merge(running[i], cell(prefix_end, i));
       }
-      Partials result;
+      Partials result{};
       HWY_UNROLL(4)
       for (std::size_t i = 0; i < N; ++i)
         result[i] = Op::merge(suffixes[block_end - 1 - first][i], running[i]);

@@ -23,7 +23,7 @@ struct Grid {
 template <class Op, class T, int Taps, int64_t N>
 HWY_INLINE void fold_vectors(const Grid& grid, Ahead& ahead, int64_t from, int64_t to,
                              const Loop& step) {
-  std::array<typename Op::Partial, N> partials;
+  std::array<typename Op::Partial, N> partials{};
   const auto merge_tap = [&](int64_t at, std::uint32_t position) HWY_ATTR {
     if constexpr (lanes_of<Op> > 1 && (Taps == 0 || spacing<T> == 2)) ahead.tick();
     HWY_UNROLL(4)

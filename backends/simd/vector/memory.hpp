@@ -122,7 +122,7 @@ HWY_INLINE hn::Vec<D> narrow(D d, const Doubles<D>& values) {
 template <class D>
 HWY_INLINE hn::Vec<D> load(D d, const double* from) {
   const DoubleTag<D> doubles;
-  Doubles<D> values;
+  Doubles<D> values{};
   for (std::size_t i = 0; i < values.size(); ++i)
     values[i] = hn::LoadU(doubles, from + i * hn::Lanes(doubles));
   return narrow(d, values);

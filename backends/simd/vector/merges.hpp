@@ -52,7 +52,7 @@ struct LongSum {
 
   template <std::size_t N>
   static HWY_INLINE void finish(const std::array<Partial, N>& sums, const Cells& to, Place place) {
-    std::array<hn::Vec<D>, N> narrowed;
+    std::array<hn::Vec<D>, N> narrowed{};
     HWY_UNROLL(4)
     for (std::size_t i = 0; i < N; ++i) narrowed[i] = narrow(D(), sums[i]);
     Sum<D>::finish(narrowed, to, place);
@@ -111,8 +111,8 @@ struct ArgMax {
   template <std::size_t N>
   static HWY_INLINE void finish(const std::array<Partial, N>& best, const Cells& to, Place place) {
     const hn::RebindToUnsigned<D> words;
-    std::array<hn::Vec<D>, N> values;
-    std::array<hn::Vec<D>, N> positions;
+    std::array<hn::Vec<D>, N> values{};
+    std::array<hn::Vec<D>, N> positions{};
     HWY_UNROLL(4)
     for (std::size_t i = 0; i < N; ++i) {
       values[i] = best[i].values;
