@@ -1,6 +1,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "bench/rig.hpp"
 
@@ -86,14 +87,19 @@ class CudaRig final : public Rig {
   }
 
   double time(const Call& call) override {
-    // The first round warms up, and lets the host run ahead of the device.
-    for (cudaEvent_t event : events_) {
+    // Slow peers get fewer rounds. The first warms up, and lets the host run ahead of the device.
+    call(0);
+    const auto start = std::chrono::steady_clock::now();
+    check(cudaDeviceSynchronize());
+    const bool is_slow = std::chrono::steady_clock::now() - start > std::chrono::milliseconds(3);
+    const std::span events = std::span(events_).first(is_slow ? 2 : events_.size());
+    for (cudaEvent_t event : events) {
       for (int set = 0; set < rotation; ++set) call(set);
       check(cudaEventRecord(event));
     }
-    check(cudaEventSynchronize(events_.back()));
+    check(cudaEventSynchronize(events.back()));
     std::vector<double> times;
-    for (std::size_t i = 1; i < events_.size(); ++i) {
+    for (std::size_t i = 1; i < events.size(); ++i) {
       float milliseconds = 0;
       check(cudaEventElapsedTime(&milliseconds, events_[i - 1], events_[i]));
       times.push_back(milliseconds * 1000.0 / rotation);

@@ -63,6 +63,10 @@ CLI::App* add_run(CLI::App& app, Options& options) {
   command->add_flag("--profile", options.profile,
                     "Print the table, with each layer's kernel and measured time");
   add_model_options(*command, options, {"table", "markdown", "json"});
+  // An unset shell variable must not pass for an option that was left out.
+  for (CLI::Option* option : command->get_options()) {
+    option->check([](const std::string& value) { return value.empty() ? "it is empty" : ""; });
+  }
   return command;
 }
 

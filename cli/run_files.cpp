@@ -69,22 +69,28 @@ RunFiles::RunFiles(const Options& options, const nn::ModelFile& model)
 std::vector<int> RunFiles::file_order(int rank) const {
   std::vector<int> order(rank);
   std::iota(order.begin(), order.end(), 0);
-  const int spatial = spatial_rank(*model_.model);
-  const bool is_flat = rank == 2 && model_.model->parameter_count() > 0;
-  if (options_.axes == "nchw" || rank <= std::max(spatial, 1) || is_flat) return order;
-  // With one axis more than are pooled, there are channels but no batch.
-  const auto channels = order.begin() + (rank == spatial + 1 && spatial > 0 ? 0 : 1);
-  std::rotate(channels, channels + 1, order.end());
+  if (channel_axis_ && *channel_axis_ < rank) {
+    const auto channels = order.begin() + *channel_axis_;
+    std::rotate(channels, channels + 1, order.end());
+  }
   return order;
 }
 
-Tensor RunFiles::read_input() const {
-  return holds_picture(options_.input) ? model_.load_picture(options_.input)
-                                       : read_array(options_.input);
+Tensor RunFiles::read_input() {
+  const bool is_picture = holds_picture(options_.input);
+  const Tensor stored = is_picture ? model_.load_picture(options_.input) : load_npy(options_.input);
+  // With one axis more than are pooled there are channels but no batch, and with none, neither.
+  const int spatial = spatial_rank(*model_.model);
+  const int leading = stored.shape().rank() - spatial;
+  if (options_.axes == "nhwc" && leading > 0) channel_axis_ = leading == 1 && spatial > 0 ? 0 : 1;
+  return is_picture ? stored : from_file_order(stored);
 }
 
 Tensor RunFiles::read_array(const std::string& path) const {
-  const Tensor stored = load_npy(path);
+  return from_file_order(load_npy(path));
+}
+
+Tensor RunFiles::from_file_order(const Tensor& stored) const {
   const std::vector<int> order = file_order(stored.shape().rank());
   std::vector<int> inverse(order.size());
   for (std::size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<int>(i);

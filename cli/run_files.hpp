@@ -11,11 +11,11 @@ namespace tarn::cli {
 /// The tensors that one `tarn run` reads and writes, in the axis order that its options give.
 class RunFiles {
  public:
-  /// Opens the outputs, so that a bad path fails before any work.
+  /// Checks the outputs, so that a bad path fails before any work.
   RunFiles(const Options& options, const nn::ModelFile& model);
 
-  /// A .npy file or a picture.
-  Tensor read_input() const;
+  /// A .npy file or a picture. It comes first, because it settles where the channels are.
+  Tensor read_input();
   Tensor read_array(const std::string& path) const;
 
   void write(const std::string& path, const Tensor& tensor);
@@ -25,10 +25,13 @@ class RunFiles {
  private:
   /// The NCHW axis at each position of a file of that rank.
   std::vector<int> file_order(int rank) const;
+  Tensor from_file_order(const Tensor& stored) const;
 
   const Options& options_;
   const nn::ModelFile& model_;
   std::list<PendingFile> outputs_;
+  /// The axis that files have last, if they are not in NCHW order.
+  std::optional<int> channel_axis_;
 };
 
 }  // namespace tarn::cli

@@ -16,11 +16,8 @@ Activator::Activator(const Activation& activation) : activation_(activation) {
   switch (activation.kind) {
     case Activation::leaky_relu:
       alpha_ = static_cast<float>(activation.negative_slope);
-      if (alpha_ == 0) {
-        activation_.kind = Activation::relu;
-      } else {
-        algorithm_ = dnnl::algorithm::eltwise_relu;
-      }
+      // With a slope of 0, oneDNN would run its ReLU.
+      if (alpha_ != 0) algorithm_ = dnnl::algorithm::eltwise_relu;
       break;
     case Activation::silu:
       algorithm_ = dnnl::algorithm::eltwise_swish;
@@ -47,7 +44,9 @@ Primitive Activator::primitive(const Layout& data) const {
 }
 
 void Activator::finish(const float* x, float* y, int64_t count) const {
-  switch (activation_.kind) {
+  switch (is_primitive() ? Activation::none : activation_.kind) {
+    case Activation::leaky_relu:
+      return map_values(x, y, count, [](float value) { return value < 0 ? value * 0 : value; });
     case Activation::relu:
       return map_values(x, y, count, [](float value) { return std::max(value, 0.0F); });
     case Activation::relu6:

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/onednn/activation.hpp"
 #include "backends/onednn/kernels.hpp"
 
@@ -13,7 +15,7 @@ Dims weight_dims(const Conv& op) {
   return {op.groups, shape[0] / op.groups, shape[1], shape[2], shape[3]};
 }
 
-/// Without lanes, oneDNN chooses the layouts.
+/// With `free_lanes`, oneDNN chooses the layouts.
 Primitive convolution(Conv op, int64_t images, bool free_lanes) {
   op.batch = images;
   const auto layout = [&](const Shape& shape, int64_t lanes) {
@@ -35,7 +37,16 @@ int64_t lanes_of(const Layout& layout, const Shape& shape) {
   return 0;
 }
 
+/// oneDNN 2.6's AVX-512 kernel for channels-last crashes, or drops the old output, on these.
+bool needs_channels_first(const Conv& op) {
+  return op.accumulate && std::ranges::any_of(op.axes, has_empty_window);
+}
+
 Conv in_best_lanes(Conv op, int64_t images) {
+  if (needs_channels_first(op)) {
+    op.x_lanes = op.y_lanes = 1;
+    return op;
+  }
   const Primitive best = convolution(op, images, true);
   Conv group = op;
   group.batch = images;
@@ -56,10 +67,14 @@ Prepared prepare(const Conv& asked) {
   const int64_t y_image = asked.y_shape().elements() / asked.batch;
   const int64_t image_bytes = std::max(x_image, y_image) * size_of(DType::f32);
   if (image_bytes >= most_call_bytes) return too_large;
+  if (!std::ranges::all_of(asked.axes, fits_32_bits))
+    return Declined{"its offsets have 32 bits, and this window's do not fit"};
   int64_t images = std::clamp<int64_t>(group_bytes / image_bytes, 1, asked.batch);
   while (asked.batch % images != 0) --images;
 
   const Conv op = asked.free_lanes ? in_best_lanes(asked, images) : asked;
+  if (needs_channels_first(op) && op.y_lanes != 1)
+    return Declined{"it accumulates into windows without input only channels-first"};
   const Activator activator(op.activation);
   const Primitive convolve = convolution(op, images, false);
   const Primitive pack =

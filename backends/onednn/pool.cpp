@@ -42,9 +42,7 @@ class Pooler {
     items_ = std::min(op.outer(), round_up(ceil_div(chunk_elements, largest), step));
     full_ = make_chunk(items_, backward);
     last_ = make_chunk((op.outer() - 1) % items_ + 1, backward);
-    for (const Axis& axis : op.pooling.axes) {
-      for (int64_t i = 0; i < axis.output; ++i) has_empty_windows_ |= axis.window(i).count == 0;
-    }
+    has_empty_windows_ = std::ranges::any_of(op.pooling.axes, has_empty_window);
   }
 
   std::string name() const { return (blocked_ ? "blocked " : "") + full_.passes[0].name(); }
@@ -206,8 +204,7 @@ std::optional<Declined> objection(const Pool& op, const std::vector<Pass>& passe
   for (const Pass& pass : passes) {
     for (const Axis& axis : pass) {
       // It visits every tap, padding or not.
-      if (axis.kernel > 2 * axis.input + 512 ||
-          axis.span() + axis.stride * axis.output >= most_call_bytes / 8) {
+      if (axis.kernel > 2 * axis.input + 512 || !fits_32_bits(axis)) {
         return Declined{
             "its time and offsets follow the whole window, and this one is nearly all padding"};
       }

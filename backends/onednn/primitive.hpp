@@ -53,6 +53,11 @@ Layout in_lanes(const Dims& dims, int64_t lanes);
 /// The channels in one vector register.
 int64_t vector_lanes();
 
+bool has_empty_window(const Axis& axis);
+
+/// Whether oneDNN can hold every position that the windows reach.
+bool fits_32_bits(const Axis& axis);
+
 /// Sliding windows in oneDNN's terms.
 struct Windows {
   explicit Windows(std::span<const Axis> axes);

@@ -91,7 +91,7 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
 }
 
 Report run_all(const Device& device, const Sweep& sweep) {
-  Report report = known_cases(device);
+  Report report = known_cases(device, DType::f32, sweep.threads);
   report += sweep_pooling(device, sweep);
   return report += sweep_layers(device, sweep);
 }

@@ -89,13 +89,17 @@ void check_case(const Json& known, const Device& device, DType dtype, MemoryForm
 
 }  // namespace
 
-Report known_cases(const Device& device, DType dtype) {
+Report known_cases(const Device& device, DType dtype, int threads) {
   const Json file = parse_json(cases_json);
-  Report report;
-  for (const Json& known : file["cases"]) {
-    for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last})
-      check_case(known, device, dtype, format, report);
-  }
+  Report report =
+      run_cases({.seed = 0, .cases = static_cast<int>(file["cases"].size()), .threads = threads},
+                [&](std::uint64_t position) {
+                  Report one;
+                  for (const MemoryFormat format :
+                       {MemoryFormat::channels_first, MemoryFormat::channels_last})
+                    check_case(file["cases"][position], device, dtype, format, one);
+                  return one;
+                });
   for (const Json& refused : file["refused"]) {
     attempt(report, "known refusals", refused["about"], [&]() -> std::string {
       try {

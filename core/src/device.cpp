@@ -61,6 +61,7 @@ Device::State* open_device(std::string_view spelling) {
           fmt::format(R"(bad device "{}"; write it like "cpu" or "cuda:1")", spelling));
     }
   }
+  if (name == "cpu" && index != 0) throw Unsupported("there is only one cpu device");
   const std::string key = index == 0 ? std::string(name) : fmt::format("{}:{}", name, index);
 
   Devices& all = devices();

@@ -39,13 +39,13 @@ void require_types(std::string_view role, std::span<const Tensor> tensors,
   for (std::size_t i = 0; i < types.size(); ++i) {
     const Tensor& tensor = tensors[i];
     const TensorType& type = types[i];
+    require_usable(role, tensor, device);
     if (tensor.shape() != type.shape || tensor.dtype() != type.dtype ||
         !tensor.is_dense(type.format)) {
       throw InvalidArgument(fmt::format("{} {} is {} with strides {}, but must be a dense {}", role,
                                         i, to_string(tensor.type()), to_string(tensor.strides()),
                                         to_string(type)));
     }
-    require_usable(role, tensor, device);
   }
 }
 

@@ -56,6 +56,7 @@ Tensor Tensor::zeros(const Shape& shape, const Device& device, DType dtype) {
 Tensor Tensor::ones_like(const Tensor& other) { return full(other.type(), 1, other.device()); }
 
 Tensor Tensor::random(const Shape& shape, const Device& device, DType dtype, std::uint64_t seed) {
+  if (!is_floating(dtype)) throw InvalidArgument("random values are floating-point");
   const Tensor tensor({shape}, device.backend().is_host() ? device : Device());
   auto* values = tensor.data<float>();
   const int64_t count = shape.elements();

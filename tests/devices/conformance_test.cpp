@@ -15,8 +15,8 @@ void expect_complete(const conformance::Report& report) {
 
 TEST_SUITE("pooling") {
   TEST_CASE("the known cases hold") {
-    conformance::Report report = conformance::known_cases(device());
-    expect_complete(report += conformance::known_cases(device(), DType::f64));
+    conformance::Report report = conformance::known_cases(device(), DType::f32, sweep().threads);
+    expect_complete(report += conformance::known_cases(device(), DType::f64, sweep().threads));
   }
 
   TEST_CASE("random pooling agrees with the reference") {

@@ -124,8 +124,8 @@ def pretrained_errors(options, folder):
             expected = model(x)
             y = run_tarn(options, folder, name, weights, x)
             yield f"{name} {photograph.name}, same pixels", (y - expected).abs().max(), 1e-3
-            # JPEG decoders differ in a pixel's last bit.
-            allowed = 1e-3 if photograph.suffix == ".png" else 0.3
+            # JPEG decoders differ by a few levels in some pixels.
+            allowed = 1e-3 if photograph.suffix == ".png" else 0.15
             y = run_tarn(options, folder, name, weights, photograph)
             yield f"{name} {photograph.name}, from the file", (y - expected).abs().max(), allowed
 

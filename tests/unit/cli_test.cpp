@@ -85,6 +85,11 @@ TEST_SUITE("cli") {
     save_npy(*this / "x.npy", x.slice(0, 0, 1).reshape({3, 4, 6}).permute({1, 2, 0}));
     tarn("run pool.json --input x.npy --output y.npy --axes nhwc");
     CHECK(load("y.npy").shape() == Shape{2, 3, 3});
+    write(
+        "head.json",
+        R"({"type": "Sequential", "layers": [{"type": "GlobalAvgPool1d"}, {"type": "Flatten"}]})");
+    tarn("run head.json --input x.npy --output y.npy --axes nhwc");
+    CHECK(load("y.npy").shape() == Shape{4, 3});
   }
 
   TEST_CASE_FIXTURE(Shell, "pictures go in and out, and networks need weights") {
@@ -114,6 +119,7 @@ TEST_SUITE("cli") {
     expect_mentions(tarn("run pool.json --indices ./y.npy" + files, 2), {"two outputs"});
     expect_mentions(tarn("run pool.json --indices absent/i.npy" + files, 2), {"absent/i.npy"});
     expect_mentions(tarn("run pool.json --input pool.json --output y.npy", 2), {"not a .npy file"});
+    expect_mentions(tarn("run pool.json --indices ''" + files, 2), {"empty"});
     tarn("run pool.json --dtype f8" + files, 2);
     CHECK(contents(*this / "y.npy") == "precious");
     CHECK(file_count() == 7);

@@ -29,7 +29,9 @@ void expect_agreement(const Module& module, const Shape& shape) {
   for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
     const Tensor x = Tensor::random(shape).to(format);
     const Tensor before = x.clone();
-    CHECK(distance(compile(module, Device(), x.type()).forward(x), module.forward(x)) < 1e-4);
+    const Tensor y = compile(module, Device(), x.type()).forward(x);
+    CHECK(distance(y, module.forward(x)) < 1e-4);
+    CHECK(y.is_dense(module.forward(x).memory_format()));
     CHECK(distance(x, before) == 0);
   }
 }
@@ -73,6 +75,32 @@ TEST_SUITE("compile") {
     expect_agreement(Sequential(), {2, 3, 4, 4});
     expect_agreement(FlattenConfig{}.init(), {2, 3, 4, 4});
     expect_agreement(*ModelFile::load("configs/thumbnail.json").model, {0, 3, 8, 8});
+  }
+
+  TEST_CASE("an executable keeps the layout, and the weights that it was compiled with") {
+    expect_agreement(SoftmaxConfig{}.init(), {2, 3, 4, 4});
+    auto layer = LinearConfig{.in_features = 2, .out_features = 2}.init();
+    randomize_weights(layer, 1);
+    const Tensor x = Tensor::random({2});
+    const Tensor expected = layer.forward(x);
+    const Executable compiled = compile(layer, Device(), x.type());
+    for (const auto& [path, tensor] : weights(layer)) tensor.copy_from(Tensor::ones_like(tensor));
+    CHECK(distance(compiled.forward(x), expected) == 0);
+  }
+
+  TEST_CASE("convolutions whose windows miss the input, or reach past 32 bits") {
+    const Tensor filter = Tensor::random({8, 20, 1, 2});
+    const Tensor addend = Tensor::random({1, 8, 7, 6});
+    const Conv2dOptions options{.padding = Padding::explicitly({3, 1, 1, 1}), .dilation = {1, 2}};
+    expect_agreement(
+        Lambda([&](const Tensor& x) { return add(conv2d(x, filter, {}, options), addend); }),
+        {1, 20, 3, 6});
+
+    const Tensor x = Tensor::random({1, 8, 5, 5});
+    const Tensor wide = Tensor::random({8, 8, 3, 3});
+    const Tensor y =
+        conv2d(x, wide, {}, {.padding = Padding::same(), .dilation = (int64_t{1} << 32) + 1});
+    CHECK(distance(y, conv2d(x, wide.slice(2, 1, 2).slice(3, 1, 2))) < 1e-5);
   }
 
   TEST_CASE("a module that touches its input's memory gives its output shape, and stays one step") {

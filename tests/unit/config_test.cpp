@@ -123,6 +123,8 @@ TEST_SUITE("configs") {
     expect_mentions(refusal(R"({"strides": 2})"), {R"("kernel_size" is missing)"});
     expect_mentions(refusal(R"({"type": "AvgPool2d", "kernel_size": 2})"),
                     {"AvgPool2d", "was asked for"});
+    expect_mentions(refusal("{“kernel_size”: 2}"), {"straight double quotes"});
+    expect_mentions(refusal(R"({"kernel_size": 2, "ceil_mode": True})"), {"JSON has true"});
     expect_mentions(refusal("{\n\"kernel_size\": 2,\n}"), {"line 3", "trailing comma"});
     expect_mentions(refusal(std::string("\xff\xfe{\0}\0", 6)), {"UTF-16"});
     expect_mentions(message_of([&] { MaxPool2dConfig::load(folder / "absent.json"); }),

@@ -107,7 +107,9 @@ TEST_SUITE("files") {
     CHECK(load_picture("tests/data/rgba.png").shape() == Shape{1, 4, 2, 3});
   }
 
-  TEST_CASE("a JPEG is turned the way its Exif tag says") {
+  TEST_CASE("a picture is turned the way its Exif tag says") {
+    CHECK(distance(load_picture("tests/data/turned.png"), load_picture("tests/data/grey.png")) ==
+          0);
     const TemporaryFolder folder;
     save_picture(folder / "plain.jpg", Tensor::random({3, 8, 16}));
     const Tensor stored = load_picture(folder / "plain.jpg");
@@ -159,6 +161,10 @@ TEST_SUITE("files") {
     save_npy(folder / "link.npy", Tensor::zeros({1}));
     CHECK(load_npy(old).shape() == Shape{1});
     CHECK(fs::status(old).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+    const PendingFile unwritten(folder / "new.npy");
     CHECK(folder.file_count() == 2);
+    fs::remove(old);
+    save_npy(folder / "link.npy", Tensor::zeros({2}));
+    CHECK(load_npy(old).shape() == Shape{2});
   }
 }

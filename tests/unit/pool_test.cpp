@@ -95,6 +95,7 @@ TEST_SUITE("pooling") {
     net.add(concat);
     net.add(LpPool2dConfig{.kernel_size = 2}.init());
     check_gradient(net, {1, 2, 4, 6});
+    check_gradient(Sequential(), {});
 
     Saved saved;
     const Tensor x = Tensor::random({1, 2, 4, 6});

@@ -19,6 +19,7 @@ class TestBed {
       : backend_(backend),
         convolution_(convolution),
         dtype_(op.dtype),
+        accumulates_(op.accumulate),
         sizes_{op.x().bytes(), TensorType{op.weight_shape(), op.dtype}.bytes(),
                op.out_channels * size_of(op.dtype), op.y().bytes()} {
     for (const Role role : {x, weight, bias, y}) memory_[role] = try_allocate(sizes_[role]);
@@ -35,6 +36,10 @@ class TestBed {
     if (workspace == nullptr || std::ranges::count(memory_, nullptr) > 0) return best;
     fill(bias);
     if (convolution_.run(method, buffers) != CUDNN_STATUS_SUCCESS || !last_is_nan()) return best;
+    // Unless it accumulates, what y held must not matter.
+    fill(y);
+    if (convolution_.run(method, buffers) != CUDNN_STATUS_SUCCESS || last_is_nan() != accumulates_)
+      return best;
 
     fill(none);
     // As a graph, because with a small batch the cost of launching would hide the kernels' own.
@@ -86,6 +91,7 @@ class TestBed {
   Backend& backend_;
   const CudnnConv& convolution_;
   DType dtype_;
+  bool accumulates_;
   std::array<int64_t, 4> sizes_;
   std::array<std::shared_ptr<void>, 4> memory_;
   std::shared_ptr<CUstream_st> stream_ = create(cudaStreamCreate, cudaStreamDestroy);
@@ -101,6 +107,7 @@ CudnnConv::Method fastest_method(Backend& backend, const CudnnConv& convolution,
   std::vector<float> times;
   times.reserve(methods.size());
   for (const CudnnConv::Method& method : methods) times.push_back(bed.milliseconds(method));
+  // If there was no room to try any, this is the first, which leaves the activation to us.
   return methods.at(std::ranges::min_element(times) - times.begin());
 }
 

@@ -52,7 +52,7 @@ Report sweep_layers(const Device& device, const Sweep& sweep = {});
 
 /// Small inputs with known answers, and configs that must be refused. They go through the modules,
 /// in both layouts, so they also cover what pre-padding adds to a backend.
-Report known_cases(const Device& device, DType dtype = DType::f32);
+Report known_cases(const Device& device, DType dtype = DType::f32, int threads = 1);
 
 /// All of the above.
 Report run_all(const Device& device, const Sweep& sweep = {});

@@ -39,6 +39,9 @@ class PendingFile {
   void commit();
 
  private:
+  /// Opened at the first write, so that work which is interrupted before then leaves nothing.
+  int descriptor();
+
   std::filesystem::path path_;
   /// Where `path_` leads, through any links.
   std::filesystem::path target_;

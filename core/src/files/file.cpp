@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -112,29 +113,41 @@ std::string little_endian(int64_t value, int bytes) {
 PendingFile::PendingFile(const fs::path& path) : path_(path), target_(path) {
   std::error_code ignored;
   const fs::file_status old = fs::status(path, ignored);
-  if (fs::exists(old) && access(path.c_str(), W_OK) != 0) throw_write_error<InvalidArgument>(path);
-  if (fs::exists(old) && !fs::is_regular_file(old)) {
-    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-  } else {
-    if (fs::exists(old)) target_ = fs::canonical(path);
-    temporary_ = target_.parent_path() / fmt::format(".tarn-{:08x}.tmp", std::random_device()());
-    // A file that was private stays so, also while it is being written.
-    const auto mode = fs::exists(old) ? static_cast<mode_t>(old.permissions()) : 0666;
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (descriptor_ >= 0 && fs::exists(old))
-      fs::permissions(temporary_, old.permissions(), ignored);
+  if (fs::is_directory(old) || path.filename().empty()) {
+    throw InvalidArgument(printable(path.string()) + ": it is a folder, not a file");
   }
-  if (descriptor_ < 0) throw_write_error<InvalidArgument>(path);
+  if (access(path.c_str(), W_OK) != 0 && errno != ENOENT) throw_write_error<InvalidArgument>(path);
+  if (fs::exists(old) && !fs::is_regular_file(old)) return;
+  while (fs::is_symlink(target_, ignored))
+    target_ = target_.parent_path() / fs::read_symlink(target_);
+  if (access((target_.parent_path() / ".").c_str(), W_OK) != 0)
+    throw_write_error<InvalidArgument>(path);
+  temporary_ = target_.parent_path() / fmt::format(".tarn-{:08x}.tmp", std::random_device()());
 }
 
 PendingFile::~PendingFile() {
+  if (descriptor_ < 0) return;
   close(descriptor_);
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
+int PendingFile::descriptor() {
+  if (descriptor_ >= 0) return descriptor_;
+  std::error_code ignored;
+  const fs::file_status old = fs::status(target_, ignored);
+  // A file that was private stays so, also while it is being written.
+  const auto mode = fs::exists(old) ? static_cast<mode_t>(old.permissions()) : 0666;
+  descriptor_ = temporary_.empty()
+                    ? open(target_.c_str(), O_WRONLY | O_CLOEXEC)
+                    : open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  if (descriptor_ < 0) throw_write_error<Error>(path_);
+  if (fs::is_regular_file(old)) fchmod(descriptor_, mode);
+  return descriptor_;
+}
+
 void PendingFile::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    const ssize_t written = ::write(descriptor(), bytes.data(), bytes.size());
     if (written < 0 && errno != EINTR) throw_write_error<Error>(path_);
     bytes.remove_prefix(std::max<ssize_t>(written, 0));
   }
@@ -142,7 +155,7 @@ void PendingFile::write(std::string_view bytes) {
 
 void PendingFile::commit() {
   if (temporary_.empty()) return;
-  if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), target_.c_str()) != 0) {
+  if (fsync(descriptor()) != 0 || std::rename(temporary_.c_str(), target_.c_str()) != 0) {
     throw_write_error<Error>(path_);
   }
   temporary_.clear();

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -13,6 +14,16 @@ namespace {
 
 /// Room for layers nested as deep as a model may have them, at two levels each.
 constexpr std::size_t deepest_json = 256;
+
+/// For the usual ways in which typed text is not JSON. `token` reaches back to the last value.
+const char* advice(char found, std::string_view token) {
+  if ((found == '}' || found == ']') && token.find(',') != std::string_view::npos)
+    return "; if there is a trailing comma before it, remove that";
+  if (found == '\'' || found == '\xe2') return "; JSON takes only straight double quotes";
+  if (found == 'T' || found == 'F' || found == 'N' || found == '(')
+    return "; JSON has true, false, null and [lists], and no NaN";
+  return "";
+}
 
 /// Finds what the parser would let through or report obscurely.
 class Checker final : public Json::json_sax_t {
@@ -47,13 +58,12 @@ class Checker final : public Json::json_sax_t {
                    const Json::exception& error) override {
     const std::string_view message = error.what();
     const std::size_t at = std::min(position, text_.size()) - 1;
-    const bool at_bracket = at < text_.size() && (text_[at] == '}' || text_[at] == ']');
-    // The parser's token reaches back to the last string or number, so it holds the comma.
-    const bool after_comma = at_bracket && token.find(',') != std::string::npos &&
-                             message.find("unexpected '") != std::string::npos;
-    throw InvalidArgument(
-        printable(message.substr(message.find(' ') + 1, 400)) +
-        (after_comma ? "; if there is a trailing comma before it, remove that" : ""));
+    const std::string line =
+        message.find(" line ") == std::string_view::npos
+            ? fmt::format("line {}: ", std::ranges::count(text_.substr(0, at), '\n') + 1)
+            : "";
+    throw InvalidArgument(line + printable(message.substr(message.find(' ') + 1, 400)) +
+                          advice(text_[at], token));
   }
 
  private:
@@ -92,6 +102,7 @@ Json parse_json(std::string_view text) {
     throw InvalidArgument(
         fmt::format("the JSON is larger than the limit of {} MiB", most_json_bytes >> 20));
   }
+  if (text.empty()) throw InvalidArgument("it is empty");
   // The parser would take a zero byte for the end of the text.
   if (text.find('\0') != std::string_view::npos) {
     throw InvalidArgument("it is binary or UTF-16, not JSON text; save it as UTF-8");
@@ -108,6 +119,8 @@ std::string shown(const Json& value) {
 }
 
 int64_t whole_number(const Json& value) {
+  if (value.is_string())
+    throw InvalidArgument(shown(value) + " is text in quotes, not a whole number");
   if (!value.is_number() || value.get<double>() != std::floor(value.get<double>())) {
     throw InvalidArgument(shown(value) + " is not a whole number");
   }

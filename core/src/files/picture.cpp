@@ -11,28 +11,41 @@ namespace {
 
 constexpr int64_t most_picture_bytes = int64_t{1} << 30;
 
-/// How a camera was held, from a JPEG's Exif segment: 1 to 8, where 1 is upright.
-int exif_orientation(std::string_view file) {
-  bool big_endian = true;
-  const auto number = [&](std::size_t at, std::size_t bytes) {
-    std::size_t value = 0;
-    for (std::size_t i = 0; i < bytes && at + bytes <= file.size(); ++i) {
-      value = value << 8 | static_cast<unsigned char>(file[at + (big_endian ? i : bytes - 1 - i)]);
-    }
-    return value;
-  };
-  if (number(0, 2) != 0xffd8) return 1;
-  constexpr std::size_t exif_segment = 0xffe1;
-  constexpr std::size_t exif_signature = 0x45786966;
-  constexpr std::size_t orientation_tag = 0x112;
-  std::size_t segment = 2;
-  while (number(segment, 2) != exif_segment || number(segment + 4, 4) != exif_signature) {
-    if (number(segment, 2) < 0xffe0) return 1;
-    segment += 2 + number(segment + 2, 2);
+/// 0 past the end of the file.
+std::size_t number_at(std::string_view file, std::size_t at, std::size_t bytes,
+                      bool big_endian = true) {
+  std::size_t value = 0;
+  for (std::size_t i = 0; i < bytes && at + bytes <= file.size(); ++i) {
+    value = value << 8 | static_cast<unsigned char>(file[at + (big_endian ? i : bytes - 1 - i)]);
   }
-  const std::size_t tiff = segment + 10;
-  big_endian = number(tiff, 1) == 'M';
-  const std::size_t directory = tiff + number(tiff + 4, 4);
+  return value;
+}
+
+/// The file from where its Exif data starts, or nothing.
+std::string_view find_exif(std::string_view file) {
+  const auto has = [&](std::size_t at, std::string_view text) {
+    return at < file.size() && file.substr(at).starts_with(text);
+  };
+  if (has(1, "PNG")) {
+    for (std::size_t chunk = 8; chunk < file.size(); chunk += 12 + number_at(file, chunk, 4)) {
+      if (has(chunk + 4, "eXIf")) return file.substr(chunk + 8);
+    }
+  }
+  // A JPEG's application segments come first.
+  for (std::size_t segment = 2; number_at(file, segment, 2) >= 0xffe0;
+       segment += 2 + number_at(file, segment + 2, 2)) {
+    if (has(segment + 4, {"Exif\0\0", 6})) return file.substr(segment + 10);
+  }
+  return {};
+}
+
+/// How the camera was held: 1 to 8, where 1 is upright.
+int orientation_in(std::string_view exif) {
+  constexpr std::size_t orientation_tag = 0x112;
+  const auto number = [&](std::size_t at, std::size_t bytes) {
+    return number_at(exif, at, bytes, exif.starts_with('M'));
+  };
+  const std::size_t directory = number(4, 4);
   for (std::size_t i = 0; i < number(directory, 2); ++i) {
     const std::size_t entry = directory + 2 + 12 * i;
     const std::size_t value = number(entry + 8, 2);
@@ -87,7 +100,7 @@ Tensor load_picture(const std::filesystem::path& path, int channels) {
           fmt::format("a picture has 1 to 4 channels, but {} are needed", channels));
     }
     const std::string bytes = read_file(path, most_picture_bytes);
-    return upright(stb::decode(bytes, channels), exif_orientation(bytes));
+    return upright(stb::decode(bytes, channels), orientation_in(find_exif(bytes)));
   });
 }
 

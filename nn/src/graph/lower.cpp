@@ -146,6 +146,9 @@ class Lowering {
           "a module with its own output_shape() is compiled as a child; put it in a Sequential");
     (*copy)->to(node().value.dtype());
     (*copy)->to(device_);
+    (*copy)->each_parameter([](const std::string&, Parameter& own) {
+      if (!own.value.is_placeholder()) own.value = own.value.clone();
+    });
     return call_back("module", [own = *copy](const Tensor& x) { return own->forward(x); });
   }
 
@@ -179,11 +182,11 @@ class Lowering {
   }
 
   Tensor on_device(NodeId constant) const {
-    return std::get<Node::Constant>(graph_.nodes[constant].action)
-        .load()
-        .to(node().value.dtype())
-        .to(device_)
-        .to(MemoryFormat::channels_first);
+    const Tensor values = std::get<Node::Constant>(graph_.nodes[constant].action).load();
+    const Tensor converted =
+        values.to(node().value.dtype()).to(device_).to(MemoryFormat::channels_first);
+    // Later changes to the model's memory must not reach the executable.
+    return converted.raw_data() == values.raw_data() ? converted.clone() : converted;
   }
 
   /// The value of `id` in those lanes, converted at most once.

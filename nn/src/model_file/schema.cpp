@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <set>
 
 #include "core/src/files/json.hpp"
 #include "core/src/text.hpp"
@@ -29,6 +30,27 @@ Json reference_to(const std::string& name) { return {{"$ref", "#/definitions/" +
 /// Anywhere, a value may also be null or a block's `$` name.
 Json or_unset(const Json& schema) { return {{"anyOf", {schema, reference_to("unset")}}}; }
 
+Json lengths(const std::set<int64_t>& allowed) {
+  Json choices;
+  for (const int64_t length : allowed)
+    choices.push_back({{"minItems", length}, {"maxItems", length}});
+  return choices;
+}
+
+/// A regular expression for `names` in any letter case.
+std::string in_any_case(const auto& names) {
+  std::string pattern;
+  for (const std::string_view name : names) {
+    pattern += pattern.empty() ? "^(" : "|";
+    for (const char letter : lower_case(name)) {
+      pattern += letter >= 'a' && letter <= 'z'
+                     ? fmt::format("[{}{:c}]", letter, letter - 'a' + 'A')
+                     : std::string(1, letter);
+    }
+  }
+  return pattern + ")$";
+}
+
 Json number_schema(const Field& field, const char* type) {
   Json schema{{"type", type}};
   if (std::isfinite(field.least)) schema["minimum"] = field.least;
@@ -48,8 +70,7 @@ Json value_schema(const Field& field) {
             Json schema = number_schema(field, "integer");
             schema.update({{"type", {"integer", "array"}},
                            {"items", or_unset(schema)},
-                           {"minItems", 1},
-                           {"maxItems", extents.size()}});
+                           {"anyOf", lengths({1, std::ssize(extents)})}});
             return schema;
           },
           [](PaddingField member) { return reference_to(fmt::format("padding{}d", member.rank)); },
@@ -58,21 +79,21 @@ Json value_schema(const Field& field) {
 }
 
 Json padding_schema(int rank) {
-  const Json amount{{"type", "integer"}, {"minimum", 0}};
-  const auto amounts = [&](int most) {
+  const auto amounts = [](const std::set<int64_t>& counts) {
     return Json{{"type", {"integer", "array"}},
                 {"minimum", 0},
-                {"items", or_unset(amount)},
-                {"minItems", 1},
-                {"maxItems", most}};
+                {"items", or_unset({{"type", "integer"}, {"minimum", 0}})},
+                {"anyOf", lengths(counts)}};
   };
-  const Json explicit_form{{"type", "object"},
-                           {"required", {"Explicit"}},
-                           {"additionalProperties", false},
-                           {"properties", {{"Explicit", or_unset(amounts(2 * rank))}}}};
-  return {{"anyOf",
-           {Json{{"enum", {"Valid", "Same", "SameLower", "valid", "same"}}}, amounts(rank),
-            explicit_form}}};
+  const Json explicit_amounts = or_unset(amounts({1, rank, 2 * rank}));
+  const Json explicit_form{
+      {"type", "object"},
+      {"minProperties", 1},
+      {"additionalProperties", false},
+      {"properties", {{"Explicit", explicit_amounts}}},
+      {"patternProperties", {{in_any_case(std::array{"Explicit"}), explicit_amounts}}}};
+  const Json any_name{{"type", "string"}, {"pattern", in_any_case(padding_names)}};
+  return {{"anyOf", {Json{{"enum", padding_names}}, any_name, amounts({1, rank}), explicit_form}}};
 }
 
 Json layer_schema(const Fields& fields) {
@@ -82,6 +103,7 @@ Json layer_schema(const Fields& fields) {
     property["description"] = field.about;
     if (field.presence == Field::required) {
       schema["required"].push_back(field.key);
+      property["not"] = {{"type", "null"}};
     } else if (field.follows.empty()) {
       property["default"] = Json::parse(text_of(field).json);
     }
@@ -144,9 +166,10 @@ std::string json_schema() {
         {{"if", {{"required", {"type"}}, {"properties", {{"type", {{"const", name}}}}}}},
          {"then", reference_to(name)}});
   }
-  // Any other name may be a block's.
+  // Any other name may be a block's, unless the file has none.
   definitions["layer"]["properties"]["type"] = {
       {"anyOf", {Json{{"enum", names}}, Json{{"type", "string"}}}}};
+  definitions["built_in"]["properties"]["type"] = {{"pattern", in_any_case(names)}};
 
   // A definition to a line keeps the file short, and its changes readable.
   std::vector<std::string> lines;

@@ -28,9 +28,17 @@ void backward_chain(const Chain& chain, std::span<const Saved> saved, Tensor dy,
                     double factor) {
   if (chain.empty()) {
     // The backward pass of a 1-cell average is the identity's, with the factor.
-    const Pooling unit{.rank = 1,
-                       .axes = {Axis{}, Axis{}, Axis::bins(dx.shape().back(), dx.shape().back())}};
-    return run_pool_backward({pool_op(unit, dx.type()), factor}, dy, {}, dx);
+    const auto with_unit_axis = [](const Tensor& tensor) {
+      Shape shape = tensor.shape();
+      Shape strides = tensor.strides();
+      shape.push_back(1);
+      strides.push_back(1);
+      return Tensor::borrow_strided(tensor.raw_data(), shape, strides, tensor.dtype(),
+                                    tensor.device());
+    };
+    const Tensor target = with_unit_axis(dx);
+    return run_pool_backward({pool_op({.rank = 1}, target.type()), factor}, with_unit_axis(dy), {},
+                             target);
   }
   for (std::size_t i = chain.size() - 1; i > 0; --i) dy = chain[i]->backward(saved[i], dy);
   chain[0]->backward(saved[0], dy, dx, factor);

@@ -17,6 +17,7 @@ bool any_placeholder(const std::vector<Tensor>& tensors) {
 
 /// Runs an operator with one output, or records it.
 Tensor run(const Op& op, std::vector<Tensor> inputs) {
+  const MemoryFormat format = inputs[0].memory_format();
   validate(op);
   const Signature types = signature(op, {});
   const bool traced = inputs[0].is_placeholder() ||
@@ -35,7 +36,7 @@ Tensor run(const Op& op, std::vector<Tensor> inputs) {
     }
     if (!traced) inputs[i] = inputs[i].to(wanted.format);
   }
-  if (traced) return record(op, inputs, types.outputs[0]);
+  if (traced) return record(op, inputs, {types.outputs[0].shape, types.outputs[0].dtype, format});
 
   const Device device = inputs[0].device();
   const Plan plan = device.plan(op);
@@ -43,7 +44,7 @@ Tensor run(const Op& op, std::vector<Tensor> inputs) {
     inputs[1] = plan.pack(inputs[1]);
   Tensor y(types.outputs[0], device);
   plan.run(inputs, {&y, 1});
-  return y;
+  return y.to(format);
 }
 
 /// `tensor`, or if it is undefined, `count` times `value` that go with `x`.
@@ -115,8 +116,7 @@ Tensor activate(const Tensor& x, const Activation& activation) {
 }
 
 Tensor softmax(const Tensor& x, int64_t axis) {
-  const Tensor y = run(AxisSoftmax{{x.shape(), x.dtype()}, x.shape().resolve_axis(axis)}, {x});
-  return y.is_placeholder() ? y : y.to(x.memory_format());
+  return run(AxisSoftmax{{x.shape(), x.dtype()}, x.shape().resolve_axis(axis)}, {x});
 }
 
 Tensor add(const Tensor& a, const Tensor& b) {
