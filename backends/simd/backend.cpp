@@ -105,7 +105,7 @@ std::optional<std::array<Task, 2>> in_pieces(const Task& task) {
   return std::array{first, second};
 }
 
-Kernel one_job(Job job, DType dtype, DType winner_dtype) {
+Kernel one_job(const Job& job, DType dtype, DType winner_dtype) {
   const bool has_winners = job.task.merge == Merge::argmax;
   return {.name = job.name,
           .run =

@@ -54,7 +54,8 @@ struct Peak {
   int64_t from = 0;
 
   HWY_INLINE void offer(float later, int64_t at) {
-    if (!(value >= later || std::isnan(value))) *this = {later, at};
+    if (value >= later || std::isnan(value)) return;
+    *this = {later, at};
   }
 };
 
