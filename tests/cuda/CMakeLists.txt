@@ -1,5 +1,18 @@
 find_package(CUDAToolkit REQUIRED)
 
-tarn_test_program(cuda-compile compile_test.cpp)
-target_link_libraries(tarn-cuda-compile-tests PRIVATE CUDA::cudart)
-tarn_test(cuda.compile cuda-compile cpu)
+tarn_test_program(cuda choice_test.cpp compile_test.cpp design_test.cpp runtime_test.cpp)
+target_link_libraries(tarn-cuda-tests PRIVATE CUDA::cudart)
+
+tarn_test(cuda.without-gpu cuda cpu --test-suite=without-gpu)
+tarn_test(cuda.runtime cuda cuda --test-suite=runtime)
+tarn_test(cuda.designs cuda cuda --test-suite=designs)
+
+# The code for older GPUs, on whichever one there is.
+foreach(architecture 75 80)
+  tarn_test(cuda.designs-as-${architecture} cuda cuda --test-suite=designs)
+  set_property(TEST cuda.designs-as-${architecture} APPEND PROPERTY ENVIRONMENT TARN_CUDA_ARCH=${architecture})
+endforeach()
+
+tarn_test(cuda.first-call cuda cuda --test-suite=first-call)
+set_property(TEST cuda.first-call APPEND PROPERTY ENVIRONMENT CUDA_CACHE_DISABLE=1)
+set_property(TEST cuda.first-call PROPERTY RUN_SERIAL ON)

@@ -1,7 +1,6 @@
 #include "backends/cuda/pool/blocks.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 #include <optional>
 #include <vector>
@@ -9,17 +8,21 @@
 namespace tarn::cuda::pool {
 namespace {
 
-/// What starting a contiguous run and starting a block cost, in bytes moved.
-constexpr double run_cost = 48;
+/// What it costs, in bytes moved, to start a block, and a contiguous run in place or staged.
 constexpr double block_cost = 2048;
+constexpr double run_cost = 48;
+constexpr double staged_run_cost = 384;
 
-constexpr int64_t warp = 32;
+/// The copy engine is a quarter slower unless both sides of a copy agree within such a line. Only
+/// long runs are worth the padding.
+constexpr int64_t line_bytes = 128;
+constexpr int64_t long_run_bytes = 4 * line_bytes;
 
 /// The copy engine's barrier comes first in shared memory.
-constexpr int64_t barrier_bytes = 128;
+constexpr int64_t barrier_bytes = line_bytes;
 
-int64_t product(const Extents& extents) {
-  return std::reduce(extents.begin(), extents.end(), int64_t{1}, std::multiplies());
+int64_t product(const Extents& extents, int64_t begin = outer, int64_t end = axis_count) {
+  return std::reduce(extents.begin() + begin, extents.begin() + end, int64_t{1}, std::multiplies());
 }
 
 /// The most sources that so many neighbouring targets need.
@@ -57,6 +60,7 @@ class Cut {
   Blocks blocks;
 
   bool within_limits() const {
+    // Where shared memory bounds a box, threads take their tiles in rounds. Teams cannot.
     const bool threads_loop = design_.shared_bytes > 0 && design_.team_size() == 1;
     return (threads_loop || busiest_ <= design_.threads) && busiest_ <= 64 * design_.threads &&
            (design_.shared_bytes == 0 || blocks.shared_bytes <= design_.shared_bytes);
@@ -107,6 +111,14 @@ class Cut {
     along(outer).box = targets_[outer];
   }
 
+  /// A few idle threads cost less than a warp whose two rows of 16-bit cells meet in the banks.
+  bool gives_rows_a_warp(int64_t tiles) const {
+    const bool is_plain =
+        design_.unrolls_windows() && !design_.two_passes() && !design_.planes_first;
+    return is_plain && design_.lanes_are_planes && design_.tile[width] == 1 && tiles > 24 &&
+           tiles < warp;
+  }
+
   void count_tiles() {
     Extents early{};
     Extents last{};
@@ -116,7 +128,7 @@ class Cut {
       middle_[a] = design_.is_early[a] ? targets_[a] : sources_[a];
       early[a] = ceil_div(middle_[a], design_.is_early[a] || !pooled ? cells : 1);
       last[a] = ceil_div(targets_[a], design_.is_early[a] ? 1 : cells);
-      if (a == width && design_.pads_lanes) last[a] = round_up(last[a], warp);
+      if (a == width && gives_rows_a_warp(last[a])) last[a] = warp;
       along(a).early_tiles = make_divisor(design_.two_passes() ? early[a] : 1);
       along(a).tiles = make_divisor(last[a]);
     }
@@ -127,40 +139,53 @@ class Cut {
     blocks.geometry.threads = round_up(ceil_div(busiest_, rounds), warp);
   }
 
+  /// The least pitch from `cells` up at which runs share no chunk, and lie as in global memory.
+  int64_t padded_pitch(int64_t cells, int64_t global_pitch, int64_t element_bytes) const {
+    const int64_t per_chunk = chunk_bytes / element_bytes;
+    const int64_t period = blocks.geometry.congruence / element_bytes;
+    int64_t pitch = cells + per_chunk - 1;
+    pitch += (global_pitch - pitch) & (period - 1);
+    // An odd number of chunks spreads rows over the banks.
+    return period == per_chunk && pitch / per_chunk % 2 == 0 ? pitch + per_chunk : pitch;
+  }
+
   /// Counts a buffer's traffic and, if it is staged, places it at `offset`. Returns its end.
   int64_t lay_out(int buffer, bool holds_sources, int64_t element_bytes, int64_t offset) {
+    Geometry& geometry = blocks.geometry;
     const Extents& box = holds_sources ? sources_ : targets_;
-    const int64_t run_axis = blocks.geometry.run_axis;
-    const int64_t per_chunk = chunk_bytes / element_bytes;
+    const int64_t runs = product(box, outer, geometry.run_axis);
+    const int64_t run_bytes = product(box, geometry.run_axis) * element_bytes;
     const bool staged = holds_sources ? design_.stages_sources : design_.stages_targets;
-    const int64_t congruence = blocks.geometry.congruence;
+    traffic_ += static_cast<double>(runs) *
+                ((staged ? staged_run_cost : run_cost) + static_cast<double>(run_bytes));
+    if (!staged) return offset;
+
     int64_t global_pitch = 1;
-    int64_t size = 1;
-    int64_t runs = 1;
-    int64_t run_bytes = 0;
+    int64_t cells = 1;
     for (int a = channel; a >= outer; --a) {
-      if (a < run_axis && box[a] > 1) {
-        // Runs share no chunk, and lie as they do in global memory modulo a chunk.
-        size += per_chunk - 1;
-        const int64_t period = congruence / element_bytes;
-        size += (global_pitch % period - size % period + period) % period;
-        // An odd number of chunks spreads rows over the banks.
-        if (congruence == chunk_bytes && size / per_chunk % 2 == 0) size += per_chunk;
-        runs *= box[a];
-        if (staged)
-          (holds_sources ? along(a).source_runs : along(a).target_runs) = make_divisor(box[a]);
+      if (a < geometry.run_axis && box[a] > 1) {
+        cells = padded_pitch(cells, global_pitch, element_bytes);
+        (holds_sources ? along(a).source_runs : along(a).target_runs) = make_divisor(box[a]);
       }
-      if (staged) along(a).pitch[buffer] = size;
-      size *= box[a];
-      if (a == run_axis) run_bytes = size * element_bytes;
+      along(a).pitch[buffer] = cells;
+      cells *= box[a];
       if (a != outer) global_pitch *= holds_sources ? task_.sources(a) : task_.targets(a);
     }
-    traffic_ += static_cast<double>(runs) * (run_cost + static_cast<double>(run_bytes));
-    if (!staged) return offset;
-    offset = round_up(offset, congruence);
-    blocks.geometry.offset[buffer] = offset;
-    blocks.geometry.chunks[buffer] = make_divisor(ceil_div(run_bytes, chunk_bytes) + 1);
-    return offset + round_up(size * element_bytes, chunk_bytes) + congruence;
+    blocks.runs += runs;
+    geometry.offset[buffer] = round_up(offset, geometry.congruence);
+    geometry.chunks[buffer] = make_divisor(ceil_div(run_bytes, chunk_bytes) + 1);
+    return geometry.offset[buffer] + round_up(cells * element_bytes, chunk_bytes) +
+           geometry.congruence;
+  }
+
+  /// Such that threads, each with an odd tile of a row, carry on through the banks in the next row.
+  int64_t padded_middle_width() {
+    const int64_t tile = design_.tile[width];
+    const int64_t step = design_.is_early[width] || task_.backward ? 1 : task_.axes[width].stride;
+    const int64_t in_tiles = round_up(targets_[width], tile) * step;
+    const int64_t padded = middle_[width] + ((in_tiles - middle_[width]) & (warp - 1));
+    const bool pays = tile % 2 == 1 && 4 * padded <= 5 * middle_[width];
+    return pays ? padded : middle_[width] | 1;
   }
 
   int64_t lay_out_middle(int64_t cell_bytes, int64_t offset) {
@@ -174,16 +199,14 @@ class Cut {
     for (int a = channel; a >= outer; --a) {
       const int64_t lanes = a == design_.lane_axis() && !walks ? design_.lanes : 1;
       along(a).pitch[middle_buffer] = size / lanes;
-      // Threads that each take a row of odd length use different banks.
-      size *= a == width && size * unit < 128 ? middle_[a] | 1 : middle_[a] / lanes;
+      size *= a == width && size * unit < line_bytes ? padded_middle_width() : middle_[a] / lanes;
     }
     return offset + round_up(size * unit, chunk_bytes);
   }
 
   void lay_out_buffers(int64_t middle_size) {
-    int64_t run = size_of(task_.dtype);
-    for (int64_t a = blocks.geometry.run_axis; a < axis_count; ++a) run *= targets_[a];
-    blocks.geometry.congruence = design_.bulk && run >= 512 ? design_.congruence : chunk_bytes;
+    const int64_t run = product(targets_, blocks.geometry.run_axis) * size_of(task_.dtype);
+    blocks.geometry.congruence = design_.bulk && run >= long_run_bytes ? line_bytes : chunk_bytes;
     const bool has_winners = task_.labels != Label::none;
     const int64_t result_bytes = size_of(task_.result_dtype);
     int64_t first = lay_out_middle(middle_size, design_.bulk ? barrier_bytes : 0);
@@ -212,6 +235,7 @@ class Cut {
   double traffic_ = 0;
 };
 
+/// Finds the cheapest cut.
 class Search {
  public:
   Search(const Task& task, const Design& design)

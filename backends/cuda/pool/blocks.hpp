@@ -10,6 +10,8 @@ struct Blocks {
   int64_t shared_bytes = 0;
   /// The tiles of the last pass in one block.
   int64_t tiles = 0;
+  /// The contiguous runs that one block stages.
+  int64_t runs = 0;
   /// The most cells of the split axis that fit one block.
   int64_t part_length = 0;
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "tarn/error.hpp"
@@ -29,7 +30,7 @@ class SizeRation {
       if (fixed.design.unrolls_windows())
         layer.insert(layer.end(), {axis.kernel, axis.stride, axis.dilation});
     }
-    Source source = fixed.source(task);
+    const Source source = fixed.source(task);
     const std::scoped_lock lock(mutex_);
     std::set<Source>& granted = granted_[layer];
     if (granted.size() < most_fixed_sizes) granted.insert(source);
@@ -58,7 +59,7 @@ int64_t count_parts(const Task& task, const Variant& variant, const Gpu& gpu) {
   const int64_t to_fit = ceil_div(length, variant.blocks.part_length);
   const auto to_keep_sums_short = static_cast<int64_t>(batches_each / std::sqrt(cells));
   const int64_t to_fill_gpu =
-      std::min(design.fill * gpu.multiprocessors / variant.blocks.boxes(task.planes()),
+      std::min(4 * gpu.multiprocessors / variant.blocks.boxes(task.planes()),
                static_cast<int64_t>(batches_each / 2));
   return std::min(length, std::max({to_fit, to_keep_sums_short, to_fill_gpu}));
 }
@@ -68,16 +69,31 @@ bool is_aligned(const void* pointer, int64_t bytes) {
           (std::min<int64_t>(bytes, chunk_bytes) - 1)) == 0;
 }
 
+class LazyFunction {
+ public:
+  LazyFunction(Gpu gpu, Source source) : gpu_(std::move(gpu)), source_(std::move(source)) {}
+
+  const Function& get() {
+    const std::scoped_lock lock(mutex_);
+    return function_ ? *function_ : function_.emplace(gpu_, source_);
+  }
+
+ private:
+  Gpu gpu_;
+  Source source_;
+  std::mutex mutex_;
+  std::optional<Function> function_;
+};
+
 class Runner {
  public:
   Runner(const Task& task, const Variant& variant, const Gpu& gpu)
       : launch(task, variant, gpu),
         task_(task),
-        gpu_(gpu),
         vector_lanes_(variant.design.lanes_are_planes ? 1 : variant.design.lanes),
         geometry_(variant.geometry_argument(task)),
         function_(gpu, variant.source(task)),
-        unaligned_source_(variant.source(task, false)) {}
+        unaligned_(std::make_shared<LazyFunction>(gpu, variant.source(task, false))) {}
 
   Launch launch;
 
@@ -89,8 +105,7 @@ class Runner {
     call.x = buffers.in[2];
     call.partials = buffers.scratch;
 
-    // Pointers that break vectors are rare, so their kernel waits until it is needed.
-    const Function function = takes_vectors(call) ? function_ : Function(gpu_, unaligned_source_);
+    const Function& function = takes_vectors(call) ? function_ : unaligned_->get();
     function.launch(launch.grid, buffers.stream, call, geometry_.front());
     if (call.parts == 1) return;
     Grid boxes = launch.grid;
@@ -108,11 +123,11 @@ class Runner {
   }
 
   Task task_;
-  Gpu gpu_;
   int64_t vector_lanes_;
   std::vector<std::int32_t> geometry_;
   Function function_;
-  Source unaligned_source_;
+  /// Pointers that break vectors are rare, so their kernel waits until it is needed.
+  std::shared_ptr<LazyFunction> unaligned_;
 };
 
 /// Finds the norms again, into scratch, and then spreads the gradient.

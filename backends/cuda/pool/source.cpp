@@ -94,7 +94,11 @@ Source Variant::source(const Task& task, bool aligned) const {
   constant("bool stages_sources", design.stages_sources);
   constant("bool stages_targets", design.stages_targets);
   constant("bool bulk", design.bulk);
-  constant("int most_threads", fixed ? blocks.geometry.threads : design.threads);
+  const int64_t threads = fixed ? blocks.geometry.threads : design.threads;
+  constant("int most_threads", threads);
+  // A size that is not fixed takes more registers, and 0 leaves their number to the compiler.
+  const int64_t resident = std::min<int64_t>(1024, 65536 / design.registers);
+  constant("int least_blocks", fixed ? std::clamp<int64_t>(resident / threads, 1, 16) : 0);
   constant("int middle_bytes", middle_bytes(task, design));
 
   constant("bool fixed", fixed);

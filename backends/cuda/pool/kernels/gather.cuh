@@ -114,7 +114,7 @@ void gather_tile(const Block& block, const Place& first_cell, Load load) {
 }
 
 template <bool walks>
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(most_threads, least_blocks)
     gather_gradient(const __grid_constant__ Call call,
                     const __grid_constant__ GivenGeometry given) {
   const Block block(Axes(given), call);
@@ -130,9 +130,8 @@ __global__ void __launch_bounds__(most_threads)
                         [&](const Place& first) { walk(block, collected, first); });
     __syncthreads();
     gather([&](const Place& place, bool present) {
-      return share_of(
-          collected.sums.load(place, present),
-          tap_pitch(walked_axis) > 1 ? collected.winners.load(place, present) : Pack<u8>{});
+      return share_of(collected.sums.load(place, present),
+                      row_taps > 1 ? collected.winners.load(place, present) : Pack<u8>{});
     });
   } else {
     gather([&](const Place& output, bool present) {

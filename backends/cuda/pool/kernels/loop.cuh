@@ -64,6 +64,10 @@ inline Partial merge_share(const Block& block, const Place& output, Index member
     label_step[a] = (labels == Label::index ? axis.dilation() : 1) * axes.label_pitch(a);
   });
 
+  const Axis row = axes[width];
+  const bool whole_bins = fixed && row.adaptive() && axes.geometry.split_axis != width;
+  const Index surely_present = whole_bins ? divide_up(row.inputs(), row.is.output) : 0;
+
   Partial total = nothing();
   const auto merge_batch = [&](Index d, Index h, Index w) {
     const auto cells = generate<loop_batch>([&](int i) {
@@ -72,7 +76,11 @@ inline Partial merge_share(const Block& block, const Place& output, Index member
       place[height].base += h * axes[height].dilation();
       place[width].base += w * axes[width].dilation();
       place[width].offset = i * team[width] * axes[width].dilation();
-      return block.source.load(place, w + i * team[width] < count[width], padding());
+      const Index tap = w + i * team[width];
+      const bool is_short_row = row.is.kernel <= loop_batch * team[width];
+      const bool present =
+          (is_short_row && tap + team[width] <= surely_present) || tap < count[width];
+      return block.source.load(place, present, padding());
     });
     Partial batch = partial_of(cells[0]);
     unrolled<loop_batch - 1>([&](int i) {
@@ -91,7 +99,8 @@ inline Partial merge_share(const Block& block, const Place& output, Index member
 #pragma unroll 1
     for (Index h = 0; h < count[height]; h += team[height]) {
 #pragma unroll 1
-      for (Index w = 0; w < count[width]; w += loop_batch * team[width]) merge_batch(d, h, w);
+      for (Index w = 0; w < row.is.kernel && w < count[width]; w += loop_batch * team[width])
+        merge_batch(d, h, w);
     }
   }
   return total;
@@ -106,12 +115,13 @@ inline Partial from_colleague(const Block& block, const Partial& own, int distan
     return bit_cast<Partial>(
         generate<words>([&](int i) { return __shfl_down_sync(~0u, sent[i], distance); }));
   }
-  auto* all =
-      reinterpret_cast<StoredPartial*>(shared_memory + block.axes.geometry.offset[middle_buffer]);
+  const SharedAddress mine =
+      in_shared(block.axes.geometry.offset[middle_buffer] + threadIdx.x * sizeof(Partial));
   __syncthreads();
-  all[threadIdx.x] = {own};
+  write_if(true, mine, own);
   __syncthreads();
-  return all[min(threadIdx.x + distance, blockDim.x - 1)].array;
+  return read_if(threadIdx.x + distance < blockDim.x,
+                 SharedAddress(mine + distance * sizeof(Partial)), own);
 }
 
 inline void finish(const Block& block, const Place& output, const Partial& total) {
@@ -127,7 +137,7 @@ inline void finish(const Block& block, const Place& output, const Partial& total
                [](Index label) { return label; });
 }
 
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(most_threads, least_blocks)
     loop_over_windows(const __grid_constant__ Call call,
                       const __grid_constant__ GivenGeometry given) {
   const Block block(Axes(given), call);
@@ -171,4 +181,5 @@ __global__ void __launch_bounds__(most_threads)
       finish(block, output, total);
     }
   }
+  block.flush();
 }

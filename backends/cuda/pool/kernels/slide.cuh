@@ -143,7 +143,7 @@ void store_target(const Block& block, const Place& place, bool present, Array<U,
 }
 
 template <bool two_passes>
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(most_threads, least_blocks)
     slide_windows(const __grid_constant__ Call call, const __grid_constant__ GivenGeometry given) {
   static_assert(sizeof(Partial) == middle_bytes);
   static_assert(!two_passes || labels == Label::none || is_early[width], "ties need rows first");
@@ -159,18 +159,15 @@ __global__ void __launch_bounds__(most_threads)
   if constexpr (two_passes) {
     const Box box = block.middle_box();
     const auto middle = shared_view<u8>(block.axes, middle_buffer, box);
-    using Raw = Words<middle_bytes>;
     const auto store_middle = [&](const Place& place, bool present, const Partial& partial) {
-      store_if<true, middle_bytes>(present, middle[place], bit_cast<Raw>(partial).items);
+      write_if(present, middle[place], partial);
     };
     const auto load_middle = [&](const Place& place, bool present) {
       // A row of padding has the first real column as its winner.
       const Index first_real = block.axes[width].taps_before(place[width], 0);
       Partial absent = nothing();
       shift_taps(absent, first_real);
-      Raw raw = bit_cast<Raw>(absent);
-      load_if<true, middle_bytes>(present, raw.items, middle[place]);
-      return bit_cast<Partial>(raw);
+      return read_if(present, middle[place], absent);
     };
     slide_over<Pass::early>(block, box, load, store_middle);
     __syncthreads();

@@ -26,8 +26,11 @@ void for_each_window_on(const Axis& axis, Span cells, Visit visit) {
 }
 
 /// The derivative of a norm by one of its cells.
-inline f64 lp_slope(f64 x, f64 norm) {
-  return x == 0 ? 0 : copysign(power(fabs(x) / norm, lp_exponent - 1), x);
+inline f64 lp_slope(Element cell, f64 norm) {
+  const f64 magnitude = fabs(widen(cell));
+  // Widening may drop the sign of a NaN.
+  const bool negative = bit_cast<Bits<sizeof(Element)>>(cell) >> (8 * sizeof(Element) - 1);
+  return magnitude == 0 ? 0 : power(magnitude / norm, lp_exponent - 1) * (negative ? -1 : 1);
 }
 
 inline Sums collect(const Block& block, const Place& first) {
@@ -61,7 +64,7 @@ inline Sums collect(const Block& block, const Place& first) {
           if (kind == Kind::average) {
             column[lane] = fma(share, scale, column[lane]);
           } else if (kind == Kind::lp) {
-            sums[0][lane] += share * lp_slope(widen(x.load(first)[lane]), winners[lane]);
+            sums[0][lane] += share * lp_slope(x.load(first)[lane], winners[lane]);
           } else {
             unrolled<strip>([&](int i) {
               if (holds(i) && winners[lane] == label + i) sums[i][lane] += share;
@@ -78,7 +81,7 @@ inline Sums collect(const Block& block, const Place& first) {
   return sums;
 }
 
-__global__ void __launch_bounds__(most_threads)
+__global__ void __launch_bounds__(most_threads, least_blocks)
     spread_gradient(const __grid_constant__ Call call,
                     const __grid_constant__ GivenGeometry given) {
   static_assert(kind != Kind::lp || strip == 1);

@@ -14,8 +14,8 @@ inline constexpr int walked_axis = is_early[depth] ? depth : is_early[height] ? 
 /// For each row of dx and column of dy, a sum of gradients and the tap in that row that gets it.
 struct Collected {
   Box box;
-  View<Value, true> sums;
-  View<u8, true> winners;
+  SharedView<Value> sums;
+  SharedView<u8> winners;
 
   explicit Collected(const Block& block)
       : box(block.middle_box()), sums(shared_view<Value>(block.axes, middle_buffer, box)) {
@@ -23,6 +23,13 @@ struct Collected {
     winners = shared_view<u8>(block.axes, middle_buffer, box, cells * sizeof(Value));
   }
 };
+
+inline constexpr u32 row_taps = tap_pitch(walked_axis);
+
+/// `tap / row_taps`. Taps are small, so this needs no wide multiplication.
+inline u32 rows_in(u32 tap) {
+  return row_taps == 1 ? tap : tap * (((1 << 22) - 1) / row_taps + 1) >> 22;
+}
 
 /// Fills the tile that starts at `first`.
 template <int walked = walked_axis>
@@ -46,12 +53,12 @@ void walk(const Block& block, const Collected& collected, const Place& first) {
   constexpr Index touching = (length + window.kernel - 2) / window.stride + 1;
   constexpr Index all = fixed ? fixed_geometry.axes[walked].output.value : touching;
   constexpr int most_windows = touching < all ? touching : all;
-  constexpr int batches = (most_windows + 31) / 32;
+  constexpr int batches = (most_windows - 1) / (stages_sources ? 11 : 32) + 1;
   constexpr int batch = (most_windows + batches - 1) / batches;
   const Span windows = axis.covering({begin, end});
   Array<Value, lanes> sum{};
-  Array<Index, lanes> last{};
-#pragma unroll 1
+  Array<u32, lanes> last{};
+#pragma unroll(batches > 2 ? 1 : 2)
   for (int done = 0; done < most_windows; done += batch) {
     // Loading ahead keeps the loads from waiting for the stores.
     const Index output = windows.begin + done;
@@ -65,18 +72,21 @@ void walk(const Block& block, const Collected& collected, const Place& first) {
       const int i = item / lanes;
       const int lane = item % lanes;
       const u32 tap = winners[i].bits(lane);
-      const Index row = (output + i) * window.stride - axis.is.before + tap / tap_pitch(walked);
+      const u32 rows_down = rows_in(tap);
+      // Counted from the tile's first row.
+      const u32 row = (output + i) * window.stride - axis.is.before - begin + rows_down;
       const Value share = widen(dy[i][lane]);
       sum[lane] = (row == last[lane] ? sum[lane] : 0) + share;
       last[lane] = row;
       // The last sum to be stored in a cell is its total.
-      const bool ours = exists(i) & Unsigned(row - begin) < Unsigned(end - begin);
-      const Index to_lane = lane * collected.sums.pitch[lane_axis];
-      const auto total = bit_cast<Words<sizeof(Value)>>(sum[lane]);
-      store_if<true, sizeof(Value)>(ours, collected.sums[at(row, 0)] + to_lane, total.items);
-      const u32 rest = tap % tap_pitch(walked);
-      if (tap_pitch(walked) > 1)
-        store_if<true, 1>(ours, collected.winners[at(row, 0)] + to_lane, &rest);
+      const bool ours = exists(i) & (row < u32(end - begin));
+      const auto cell_in = [&](const auto& view) {
+        return view[first] + view.lane_offset(lane) +
+               row * u32(view.pitch[walked] * view.cell_bytes);
+      };
+      write_if(ours, cell_in(collected.sums), sum[lane]);
+      const u32 rest = tap - rows_down * row_taps;
+      if (row_taps > 1) store_if<1>(ours, cell_in(collected.winners), &rest);
     });
   }
 }

@@ -57,8 +57,9 @@ struct Position {
   }
 
   bool within(Index extent) const {
-    if (fixed && least + offset >= 0 && most + offset < extent) return true;
-    return Unsigned(value()) < Unsigned(extent);
+    const bool from_start = (fixed && least + offset >= 0) || base >= -offset;
+    const bool before_end = (fixed && most + offset < extent) || base < extent - offset;
+    return from_start & before_end;
   }
 };
 

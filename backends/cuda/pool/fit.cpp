@@ -1,0 +1,124 @@
+// Adjusts a design to one image size.
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <numeric>
+#include <sstream>
+
+#include "backends/cuda/pool/blocks.hpp"
+#include "tarn/error.hpp"
+
+namespace tarn::cuda::pool {
+namespace {
+
+/// The tile, up to the design's, that does the least work along an axis. Each tile pays for its
+/// rim, and one that divides the axis needs fewer checks.
+int64_t even_tile(const Design& design, const Task& task, int axis) {
+  const int64_t extent = task.targets(axis);
+  const int64_t most = design.tile[axis];
+  const int64_t step = design.tile_step(task, axis);
+  if (extent <= most) return design.gathers() ? round_up(extent, step) : extent;
+
+  const Axis& windows = task.axes[axis];
+  const int64_t rim = design.unrolls_windows() ? 2 * windows.span() / windows.stride : 4;
+  const auto cost = [&](int64_t tile) {
+    return ceil_div(extent, tile) * (tile + rim) * (extent % tile == 0 ? 9 : 10);
+  };
+  const bool stays_odd = axis == width && design.is_staged();
+  int64_t best = most;
+  for (int64_t tile = most; 2 * tile > most; tile -= (stays_odd ? 2 : 1) * step) {
+    if (cost(tile) < cost(best)) best = tile;
+  }
+  return best;
+}
+
+/// Where a thread takes a whole row or column, the compiler knows which cells are padding.
+void take_whole_lines(Design& design, const Task& task) {
+  for (const int axis : {height, width}) {
+    const int64_t step = design.gathers() ? design.tile_step(task, axis) : 1;
+    design.tile[axis] = round_up(task.targets(axis), step);
+  }
+  if (design.is_staged()) {
+    design.threads = 128;
+    design.shared_bytes = 24 * kib;
+  } else if (design.slides()) {
+    design.slice_bytes = 128;
+  }
+}
+
+/// Threads within one small plane meet in the banks of shared memory. Across planes they may not.
+bool suits_planes_first(const Design& design, const Task& task) {
+  const int64_t plane_bytes = task.product(&Axis::input) * size_of(task.dtype);
+  const bool is_uneven = design.method == Method::loop
+                             ? design.team_size() == 1
+                             : design.method == Method::tile && task.axes[width].stride > 2;
+  return is_uneven && design.lanes_are_planes && task.product(&Axis::output) > 1 &&
+         plane_bytes <= kib && std::gcd(plane_bytes * design.lanes / 4, warp) <= 2;
+}
+
+/// Says whether the setting is known and in range.
+bool apply(std::string_view key, int64_t value, Design& design, const Task& task) {
+  if (value < 1 || value > 1024) return false;
+  if (key == "tile_height" || key == "tile_width") {
+    const int axis = key == "tile_height" ? height : width;
+    const bool has_tile = design.unrolls_windows() ? !task.is_unit(axis) : design.tile[axis] > 1;
+    if (has_tile) design.tile[axis] = round_up(value, design.tile_step(task, axis));
+  } else if (key == "threads") {
+    if (design.team_size() == 1) design.threads = round_up(value, 32);
+  } else if (key == "shared_kib") {
+    if (design.shared_bytes > 0) design.shared_bytes = value * 1024;
+  } else if (key == "registers") {
+    design.registers = value;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+Design tuned(Design design, const Task& task, const Gpu& gpu) {
+  const char* text = std::getenv("TARN_CUDA_TUNE");
+  if (text == nullptr) return design;
+  std::istringstream settings(text);
+  for (std::string setting; settings >> setting;) {
+    const std::string key = setting.substr(0, setting.find('='));
+    const char* end = setting.data() + setting.size();
+    int64_t value = 0;
+    const bool has_number =
+        key != setting && std::from_chars(&setting[key.size() + 1], end, value).ptr == end;
+    if (!has_number || !apply(key, value, design, task)) {
+      throw InvalidArgument(
+          fmt::format("TARN_CUDA_TUNE has \"{}\"; set tile_height, tile_width, threads, shared_kib "
+                      "or registers to a number from 1 to 1024, as in \"threads=128\"",
+                      setting));
+    }
+  }
+  if (!is_viable(design, task, gpu)) {
+    throw InvalidArgument(fmt::format(
+        "TARN_CUDA_TUNE is \"{}\", which is too large for the design {}", text, design.name(task)));
+  }
+  return design;
+}
+
+}  // namespace
+
+Design fitted(const Design& general, const Task& task, const Gpu& gpu) {
+  Design design = general;
+  for (const int axis : pooled_axes) design.tile[axis] = even_tile(general, task, axis);
+  if (design.two_passes() && task.rank == 2 &&
+      std::max(task.targets(height), task.targets(width)) <= 20) {
+    take_whole_lines(design, task);
+  }
+  if (suits_planes_first(design, task)) {
+    design.planes_first = design.stages_targets = true;
+    design.threads = 256;
+    design.shared_bytes = 36 * kib;
+  }
+  // The copy engine starts one run after another, so threads move many short ones sooner.
+  if (design.bulk && cut_into_blocks(task, design).runs > 40 && design.split_axis == outer)
+    design.bulk = false;
+  return tuned(is_viable(design, task, gpu) ? design : general, task, gpu);
+}
+
+}  // namespace tarn::cuda::pool

@@ -1,0 +1,146 @@
+// Compilation, memory and graphs, on the GPU.
+
+#include <chrono>
+
+#include "cuda/examples.hpp"
+#include "support/testing.hpp"
+
+using namespace tarn;
+using testing::device;
+
+namespace {
+
+template <class Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+Owned<cudaStream_t> new_stream() {
+  cudaStream_t stream = nullptr;
+  cuda::check(cudaStreamCreate(&stream), "create a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+/// A plan with all its buffers.
+struct Held {
+  explicit Held(const Pool& op, const Device& on = device())
+      : plan(on.plan(op)),
+        x(Tensor::random(op.x.shape, on, op.x.dtype).to(op.x.format)),
+        scratch(TensorType{{plan.scratch_bytes()}, DType::u8}, on) {
+    for (const TensorType& type : plan.outputs()) outputs.emplace_back(type, on);
+  }
+
+  void run() const { plan.run({&x, 1}, outputs, scratch); }
+  std::vector<float> y() const { return outputs[0].to_vector(); }
+  void clear() const { outputs[0].copy_from(Tensor::full(plan.outputs()[0], 0, x.device())); }
+
+  Plan plan;
+  Tensor x;
+  Tensor scratch;
+  std::vector<Tensor> outputs;
+};
+
+/// Takes two launches and scratch.
+Pool split_pool() { return testing::pool(PoolKind::max, testing::bins(1), {{1, 2, 200, 300}}); }
+
+}  // namespace
+
+TEST_SUITE_BEGIN("runtime");
+
+TEST_CASE("200 image sizes through one layer cause a handful of compilations") {
+  for (const Axis& windows : {testing::window(3, 2), testing::bins(1), testing::bins(7)}) {
+    const int64_t before = cuda::compilations();
+    for (int64_t i = 0; i < 200; ++i) {
+      device().plan(
+          testing::pool(PoolKind::average, windows, {{1 + i % 5, 11, 20 + i, 31 + 2 * i}}));
+    }
+    CHECK(cuda::compilations() - before <= 7);
+  }
+}
+
+TEST_CASE("training saves a byte for each maximum of up to 16 by 16, and nothing for an average") {
+  const TensorType x{{2, 3, 40, 48}};
+  for (const auto& [kernel, bytes_each] : {std::pair{2, 1}, {16, 1}, {17, 2}}) {
+    const Pool op = testing::pool(PoolKind::max, testing::window(kernel, kernel), x);
+    CHECK(device().plan(op).saved_bytes() == bytes_each * op.y().shape.elements());
+    CHECK(device().plan(op).scratch_bytes() == 0);
+  }
+  CHECK(device().plan(testing::pool(PoolKind::average, testing::window(3), x)).saved_bytes() == 0);
+}
+
+TEST_CASE("a held plan allocates nothing and runs in the caller's graph") {
+  const Owned<cudaStream_t> stream = new_stream();
+  const Held held(split_pool(), device().on_stream(stream.get()));
+  REQUIRE(held.plan.scratch_bytes() > 0);
+  held.run();
+  const std::vector<float> wanted = held.y();
+  held.clear();
+
+  const int64_t on_device = device().memory_use().allocations;
+  const int64_t on_host = testing::heap_allocations();
+  held.run();
+  CHECK(testing::heap_allocations() == on_host);
+  CHECK(device().memory_use().allocations == on_device);
+  held.clear();
+
+  cudaGraph_t graph = nullptr;
+  cuda::check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal), "capture");
+  held.run();
+  cuda::check(cudaStreamEndCapture(stream.get(), &graph), "capture");
+  cudaGraphExec_t ready = nullptr;
+  cuda::check(cudaGraphInstantiate(&ready, graph, 0), "build a graph");
+  CHECK(held.y() != wanted);
+  cuda::check(cudaGraphLaunch(ready, stream.get()), "launch a graph");
+  CHECK(held.y() == wanted);
+  cudaGraphExecDestroy(ready);
+  cudaGraphDestroy(graph);
+}
+
+TEST_CASE("recorded work can be repeated, and a failure to record leaves the device usable") {
+  const Held held(split_pool());
+  const auto work = [&](Stream stream) {
+    held.plan.launch({{held.x.raw_data()},
+                      {held.outputs[0].raw_data(), held.outputs[1].raw_data()},
+                      held.scratch.raw_data(),
+                      stream});
+  };
+  work(nullptr);
+  const std::vector<float> wanted = held.y();
+  CHECK_THROWS_AS(device().backend().record([](Stream) { throw Error("no luck"); }), Error);
+
+  const Work recorded = device().backend().record(work);
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    held.clear();
+    recorded(nullptr);
+    CHECK(held.y() == wanted);
+  }
+}
+
+TEST_CASE("running out of memory leaves the device usable") {
+  CHECK_THROWS_AS(device().allocate(int64_t{1} << 44), OutOfMemory);
+  CHECK(cudaGetLastError() == cudaSuccess);
+  CHECK(conformance::check_pool(device(), split_pool(), 1).ok());
+}
+
+TEST_CASE("a GPU that is not there is reported") {
+  CHECK_THROWS_WITH_AS(Device("cuda:4096"), doctest::Contains("there is no GPU 4096"), Unsupported);
+}
+
+TEST_SUITE_END();
+
+TEST_CASE("a layer's first call takes under a second" * doctest::test_suite("first-call")) {
+  using testing::window;
+  constexpr auto last = MemoryFormat::channels_last;
+  // The largest kernels of their designs.
+  for (const Pool& op :
+       {testing::pool(PoolKind::max, window(3, 2), {{2, 8, 32, 56, 56}, DType::f16}),
+        testing::pool(PoolKind::max, window(3), {{2, 8, 16, 56, 56}, DType::f32, last}),
+        testing::pool(PoolKind::max, window(13), {{2, 8, 19, 19}, DType::f16}),
+        testing::pool(PoolKind::average, window(31), {{2, 1, 352, 352}})}) {
+    for (const Op& direction : {Op(op), Op(PoolBackward{op})}) {
+      const auto start = std::chrono::steady_clock::now();
+      const Plan plan = device().plan(direction);
+      const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+      MESSAGE(plan.kernel(), ": ", seconds.count(), " s");
+      CHECK(seconds.count() < 1);
+    }
+  }
+}
