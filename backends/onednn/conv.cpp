@@ -10,9 +10,10 @@ namespace {
 constexpr int64_t group_bytes = int64_t{4} << 20;
 
 Dims weight_dims(const Conv& op) {
-  const Shape shape = op.weight_shape();
-  if (op.groups == 1) return shape;
-  return {op.groups, shape[0] / op.groups, shape[1], shape[2], shape[3]};
+  Dims dims = op.weight_shape();
+  dims[0] /= op.groups;
+  if (op.groups > 1) dims.insert(dims.begin(), op.groups);
+  return dims;
 }
 
 /// With `free_lanes`, oneDNN chooses the layouts.

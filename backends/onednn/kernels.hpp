@@ -10,7 +10,7 @@ Prepared prepare(const Elementwise& op);
 Prepared prepare(const BatchNorm& op);
 Prepared prepare(const AxisSoftmax& op);
 Prepared prepare(const InnerProduct& op);
-Prepared prepare(const Conv& op);
+Prepared prepare(const Conv& asked);
 
 inline const Declined only_f32{"it runs f32 only"};
 inline const Declined too_large{

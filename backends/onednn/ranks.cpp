@@ -19,10 +19,10 @@ bool loses_to(float a, float b) { return a < b || (std::isnan(b) && !std::isnan(
 }  // namespace
 
 bool needs_ranks(std::span<const float> values) {
+  const auto count = std::ssize(values);
   int found = 0;
-#pragma omp parallel for simd reduction(| : found) if (parallel : values.size() > 32768)
-  for (std::size_t i = 0; i < values.size(); ++i)
-    found |= values[i] > Limits::lowest() ? 0 : 1;  // NOLINT(modernize-loop-convert)
+#pragma omp parallel for simd reduction(| : found) if (parallel : count > 32768)
+  for (int64_t i = 0; i < count; ++i) found |= values[i] > Limits::lowest() ? 0 : 1;
   return found != 0;
 }
 

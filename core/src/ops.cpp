@@ -41,8 +41,7 @@ std::string describe(const Pool& op) {
 Copy Copy::simplified() const {
   std::vector<int> order(shape.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](int a, int b) { return y_strides[a] > y_strides[b]; });
+  std::ranges::sort(order, {}, [&](int axis) { return std::pair(-y_strides[axis], axis); });
 
   Copy merged{{}, {}, {}, x_dtype, y_dtype};
   for (const int axis : order) {

@@ -36,7 +36,7 @@ int main(int argc, char** argv) try {
 
   std::vector<std::size_t> ranking(odds.size());
   std::iota(ranking.begin(), ranking.end(), 0);
-  std::ranges::stable_sort(ranking, std::greater(), [&](std::size_t i) { return odds[i]; });
+  std::ranges::sort(ranking, std::greater(), [&](std::size_t i) { return odds[i]; });
   ranking.resize(std::min<std::size_t>(ranking.size(), 5));
   const std::vector<std::string> names = class_names();
   for (const std::size_t i : ranking) {

@@ -59,8 +59,8 @@ TEST_SUITE("configs") {
          R"({"kernel_size": [3.0, 3], "strides": 2.0, "stride": [2, 2], "padding": {"explicit": [1, 2]}, "ceil_mode": true})",
          R"({"$schema": "x", "type": "AVGPOOL2D", "kernel_size": 3, "strides": 2, "padding": [1, 2], "ceil_mode": true,
                  "count_include_pad": null, "dilation": null, "divisor_override": null})",
-         "\xef\xbb\xbf// pooling\r\n{\"kernel_size\": 3, /* half */ \"strides\": 2,\r\"padding\": "
-         "[1, 2], \"ceil_mode\": true}\r\n"}) {
+         ("\xef\xbb\xbf// pooling\r\n{\"kernel_size\": 3, /* half */ \"strides\": 2,\r\"padding\": "
+          "[1, 2], \"ceil_mode\": true}\r\n")}) {
       CHECK_MESSAGE(AvgPool2dConfig::from_json(text) == expected, text);
     }
     const auto padding = [](const std::string& text) {

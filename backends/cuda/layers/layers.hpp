@@ -12,7 +12,7 @@ Prepared prepare_layer(Backend& backend, const Gpu& gpu, const Op& op);
 Kernel add_and_activate(const Gpu& gpu, const TensorType& type, const Activation& activation);
 
 /// On cuDNN and cuBLAS.
-Prepared convolution(Backend& backend, const Gpu& gpu, const Conv& op);
+Prepared convolution(Backend& backend, const Gpu& gpu, const Conv& asked);
 Prepared inner_product(const Gpu& gpu, const InnerProduct& op);
 
 }  // namespace tarn::cuda

@@ -100,8 +100,9 @@ NamedTensors load_safetensors(const std::filesystem::path& path) {
 void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
   // Widest first, so that each tensor is aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(),
-                           [](const auto& item) { return size_of(item.second.dtype()); });
+  std::ranges::sort(ordered, {}, [](const auto& item) {
+    return std::pair(-size_of(item.second.dtype()), item.first);
+  });
 
   std::string header = fmt::format(R"({{"{}":{{"format":"pt"}})", metadata_key);
   int64_t offset = 0;

@@ -24,9 +24,9 @@ class Builder {
  public:
   Builder(const Json& file, std::string_view root_type)
       : file_(file), root_type_(root_type), blocks_(read_blocks(file)) {
-    for (LayerType& type : layer_types()) layers_.emplace(lower_case(type.name), std::move(type));
+    for (const LayerType& type : layer_types()) layers_.emplace(lower_case(type.name), type);
     for (const std::string& name : container_types)
-      layers_.emplace(lower_case(name), LayerType{name, {}});
+      layers_.emplace(lower_case(name), LayerType{name});
     for (const auto& [key, block] : blocks_) {
       if (layers_.contains(key))
         throw InvalidArgument("/blocks: " + in_quotes(block.name) +
@@ -127,11 +127,7 @@ class Builder {
       if (std::ranges::count(keys, item.key()) == 0)
         settings[item.key()] = layer[item.key()].expanded();
     }
-    return *found->second.make(
-        [&](const Fields& fields) {  // NOLINT(bugprone-unchecked-optional-access): it builds
-          read_fields(settings, fields, keys);
-          return true;
-        });
+    return found->second.build([&](const Fields& fields) { read_fields(settings, fields, keys); });
   }
 
   AnyModule use_block(const Block& block, Value layer, const std::string& pointer, Keys keys) {

@@ -13,7 +13,7 @@ namespace {
 
 template <class... Configs>
 std::vector<LayerType> types_of() {
-  return {{Configs::type(), detail::make_layer<Configs>}...};
+  return {detail::layer_type<Configs>()...};
 }
 
 struct Registered {
@@ -42,15 +42,17 @@ std::vector<LayerType> layer_types() {
   return registered().types;
 }
 
-void detail::register_layer(const std::string& type, LayerMaker maker) {
+void detail::register_layer(LayerType type) {
   Registered& all = registered();
   const std::scoped_lock lock(all.mutex);
-  const auto same = [&](const std::string& name) { return lower_case(name) == lower_case(type); };
+  const auto same = [&](const std::string& name) {
+    return lower_case(name) == lower_case(type.name);
+  };
   if (std::ranges::any_of(all.types, same, &LayerType::name) ||
       std::ranges::any_of(container_types, same)) {
-    throw InvalidArgument("the layer type " + in_quotes(type) + " is taken");
+    throw InvalidArgument("the layer type " + in_quotes(type.name) + " is taken");
   }
-  all.types.push_back({type, std::move(maker)});
+  all.types.push_back(std::move(type));
 }
 
 }  // namespace tarn::nn

@@ -4,10 +4,7 @@
 
 namespace tarn::nn {
 
-struct LayerType {
-  std::string name;
-  detail::LayerMaker make;
-};
+using detail::LayerType;
 
 /// Ours, then the user's. Containers are not among them.
 std::vector<LayerType> layer_types();

@@ -18,13 +18,6 @@ constexpr std::string_view skeleton =
 #include "schema_skeleton.json.inc"
     ;
 
-void with_fields(const LayerType& type, auto use) {
-  type.make([&](const Fields& fields) {
-    use(fields);
-    return false;
-  });
-}
-
 Json reference_to(const std::string& name) { return {{"$ref", "#/definitions/" + name}}; }
 
 /// Anywhere, a value may also be null or a block's `$` name.
@@ -154,7 +147,7 @@ std::string json_schema() {
     definitions[fmt::format("padding{}d", rank)] = padding_schema(rank);
   std::vector<std::string> names = container_types;
   for (const LayerType& type : layer_types()) {
-    with_fields(type, [&](const Fields& fields) { definitions[type.name] = layer_schema(fields); });
+    type.describe([&](const Fields& fields) { definitions[type.name] = layer_schema(fields); });
     names.push_back(type.name);
   }
   for (const std::string& name : names) {
@@ -195,7 +188,7 @@ std::string layer_reference() {
     if (in_family && !type.name.ends_with("2d")) continue;
     text += in_family ? fmt::format("### {0}1d, {0}2d, {0}3d\n\n", family)
                       : fmt::format("### {}\n\n", type.name);
-    with_fields(type, [&](const Fields& fields) { text += markdown_table(fields) + "\n"; });
+    type.describe([&](const Fields& fields) { text += markdown_table(fields) + "\n"; });
   }
   text.pop_back();
   return text;

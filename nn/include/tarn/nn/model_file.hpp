@@ -41,24 +41,34 @@ struct ModelFile {
 };
 
 namespace detail {
-/// Shows a default config's table to `fill`, then builds the module if `fill` returns true.
-using LayerMaker =
-    std::function<std::optional<AnyModule>(const std::function<bool(const Fields&)>& fill)>;
+
+/// Is handed the table of a default config.
+using FieldsUser = std::function<void(const Fields&)>;
+
+struct LayerType {
+  std::string name;
+  void (*describe)(const FieldsUser& read) = nullptr;
+  AnyModule (*build)(const FieldsUser& fill) = nullptr;
+};
 
 template <class ConfigType>
-std::optional<AnyModule> make_layer(const std::function<bool(const Fields&)>& fill) {
-  ConfigType config{};
-  if (!fill(config.fields())) return std::nullopt;
-  return AnyModule(config.init());
+LayerType layer_type() {
+  return {ConfigType::type(), [](const FieldsUser& read) { read(ConfigType{}.fields()); },
+          [](const FieldsUser& fill) {
+            ConfigType config{};
+            fill(config.fields());
+            return AnyModule(config.init());
+          }};
 }
 
-void register_layer(const std::string& type, LayerMaker maker);
+void register_layer(LayerType type);
+
 }  // namespace detail
 
 /// Lets model files use `ConfigType::type()`, and adds it to the schema.
 template <class ConfigType>
 void register_layer() {
-  detail::register_layer(ConfigType::type(), detail::make_layer<ConfigType>);
+  detail::register_layer(detail::layer_type<ConfigType>());
 }
 
 /// A JSON Schema for model files, and a Markdown reference, from the registered layers' tables.
