@@ -1,5 +1,15 @@
 // Passes for long windows, in which each lane has a window of its own. A part of kernels.cpp.
 
+// On Arm, GCC cannot inline the implicit constructor of an array of vectors, so it needs braces.
+// On x86 they would keep the array in memory.
+#if HWY_ARCH_ARM
+#define TARN_UNSET \
+  {                \
+  }
+#else
+#define TARN_UNSET
+#endif
+
 template <class Op, std::size_t N>
 HWY_INLINE void clear(std::array<typename Op::Partial, N>& partials) {
   HWY_UNROLL(4)
@@ -14,7 +24,7 @@ HWY_INLINE void slide_vectors(const Pass& pass, Ahead& ahead, int64_t from, int6
                               const Loop& step) {
   using Partials = std::array<typename Op::Partial, N>;
   auto* suffixes = static_cast<Partials*>(pass.scratch);
-  Partials running{};
+  Partials running TARN_UNSET;
   clear<Op>(running);
   int64_t block_end = 0;
   int64_t prefix_end = 0;
@@ -50,7 +60,7 @@ HWY_INLINE void slide_vectors(const Pass& pass, Ahead& ahead, int64_t from, int6
         HWY_UNROLL(4)
         for (std::size_t i = 0; i < N; ++i) running[i] = Op::merge(running[i], cell(prefix_end, i));
       }
-      Partials result{};
+      Partials result TARN_UNSET;
       HWY_UNROLL(4)
       for (std::size_t i = 0; i < N; ++i)
         result[i] = Op::merge(suffixes[block_end - 1 - first][i], running[i]);
