@@ -6,7 +6,7 @@ namespace tarn::onednn {
 namespace {
 
 void map_values(const float* x, float* y, int64_t count, auto function) {
-#pragma omp parallel for simd if (parallel : count > 16384)
+#pragma omp parallel for if (count > 16384)
   for (int64_t i = 0; i < count; ++i) y[i] = function(x[i]);
 }
 

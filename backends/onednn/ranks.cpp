@@ -21,7 +21,7 @@ bool loses_to(float a, float b) { return a < b || (std::isnan(b) && !std::isnan(
 bool needs_ranks(std::span<const float> values) {
   const auto count = std::ssize(values);
   int found = 0;
-#pragma omp parallel for simd reduction(| : found) if (parallel : count > 32768)
+#pragma omp parallel for reduction(| : found) if (count > 32768)
   for (int64_t i = 0; i < count; ++i) found |= values[i] > Limits::lowest() ? 0 : 1;
   return found != 0;
 }
