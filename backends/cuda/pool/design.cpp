@@ -11,8 +11,13 @@
 namespace tarn::cuda::pool {
 namespace {
 
-/// The most loads in an unrolled tile. More would take too long to compile.
+/// The longest code for a tile, in loads. More would take too long to compile, the more so when
+/// each load needs its own address and checks.
 constexpr int64_t most_loads = 144;
+constexpr int64_t most_loads_at_any_size = 40;
+
+/// A walk keeps the tap within a row in one byte, and divides by their number in 32 bits.
+constexpr int64_t most_taps_in_walked_row = 144;
 
 /// A block stages a window of up to this size whole, rather than share it with others.
 constexpr int64_t largest_window_bytes = 56 * kib;
@@ -60,8 +65,9 @@ Method choose_method(const Task& task) {
     return is_large && row > 1 && taps > row ? Method::separable : Method::tile;
   }
   const Axis& walked = task.axes[outermost_pooled(task)];
-  const bool can_walk =
-      task.labels == Label::tap && !is_dilated(walked) && walked.kernel > walked.stride;
+  const bool can_walk = task.labels == Label::tap && !is_dilated(walked) &&
+                        walked.kernel > walked.stride &&
+                        taps / walked.kernel <= most_taps_in_walked_row;
   return can_walk && taps > 12 * step ? Method::walk : Method::gather;
 }
 
@@ -84,10 +90,12 @@ void use_vectors(Design& design, const Task& task, int64_t vector) {
   design.lanes = std::min(vector, holds_lines                            ? line_lanes
                                   : holds_many || task.winner_bytes == 8 ? 4
                                                                          : vector);
+  if (design.gathers())
+    design.lanes = std::min(design.lanes, power_of_two_in(96 / task.product(&Axis::stride)));
 
   if (design.two_passes()) {
     design.threads = 512;
-    design.shared_bytes = (design.method == Method::walk ? 40 : 56) * kib;
+    design.shared_bytes = 56 * kib;
     if (has_light_passes(task)) design.registers = 64;
     // A walk reads its winners in whole sectors.
     design.slice_bytes = design.method == Method::walk ? 32 * size : 64;
@@ -129,9 +137,10 @@ void limit_staged_block(Design& design, const Task& task) {
     design.shared_bytes = 32 * kib;
     design.slice_bytes = 512;
   } else {
-    // With channels inside it, much of a small box would be its rim.
+    // With channels inside it or with dilation, much of a small box would be its rim.
+    const bool has_wide_rim = design.slides() && task.any(is_dilated);
     design.threads = task.inner() > 1 ? 256 : 128;
-    design.shared_bytes = (task.inner() > 1 ? 44 : 26) * kib;
+    design.shared_bytes = (task.inner() > 1 ? 44 : has_wide_rim ? 32 : 26) * kib;
     if (design.unrolls_windows() && task.product(covered) <= 9 && !is_double) design.registers = 64;
   }
   if (design.two_passes()) design.slice_bytes = 64;
@@ -171,7 +180,8 @@ Extents vector_tile(const Design& design, const Task& task) {
 Extents staged_tile(const Design& design, const Task& task) {
   if (task.rank == 1) return tile_of(1, 1, is_strided(task) ? 3 : 7);
   if (is_deep(task)) return tile_of(2, 4, 1);
-  if (is_strided(task)) return tile_of(1, design.gathers() ? 4 : 8, 1);
+  if (is_strided(task))
+    return tile_of(1, design.gathers() ? std::min<int64_t>(4, 8 / task.axes[height].stride) : 8, 1);
   const bool is_long =
       task.any(is_dilated) ? design.lanes_are_planes : design.slides() && task.inner() == 1;
   return tile_of(1, is_long ? 14 : 8, 1);
@@ -184,18 +194,27 @@ Extents wanted_tile(const Design& design, const Task& task) {
   return design.is_staged() ? staged_tile(design, task) : vector_tile(design, task);
 }
 
-/// The loads of a tile in the pass with the most.
+/// The length of a tile's code in the longer pass, in loads.
 int64_t count_loads(const Design& design, const Task& task) {
   std::array<int64_t, 2> loads{1, 1};
+  int64_t shares = design.gathers() ? design.lanes : 0;
   for (const int a : pooled_axes) {
     const Axis& axis = task.axes[a];
     const int64_t cells = design.tile[a];
     const int64_t slid = cells == 1 ? axis.kernel : (cells - 1) * axis.stride + axis.span();
-    // A gathered cell takes about as much code as a load.
+    // A gathered cell takes about as much code as a load, and so do four shares of a gradient.
     const int64_t gathered = std::max((cells + axis.span() - 2) / axis.stride + 1, cells);
     loads[design.is_early[a] ? 0 : 1] *= design.slides() ? slid : gathered;
+    if (!design.is_early[a]) shares *= cells * axis.kernel / axis.stride;
   }
-  return std::max(loads[0], loads[1]);
+  return std::max({loads[0], loads[1], shares / 4});
+}
+
+void shrink_tile(Design& design, const Task& task, int64_t loads) {
+  for (const int a : {depth, width, height}) {
+    const int64_t step = design.tile_step(task, a);
+    while (design.tile[a] > step && count_loads(design, task) > loads) design.tile[a] -= step;
+  }
 }
 
 void choose_tile(Design& design, const Task& task) {
@@ -213,10 +232,7 @@ void choose_tile(Design& design, const Task& task) {
     if (shares) design.run[a] = std::min<int64_t>(31, axis.kernel - 1 + axis.kernel % 2);
     if (!task.is_unit(a)) design.tile[a] = design.tile_step(task, a) * (shares ? 1 : wanted[a]);
   }
-  for (const int a : {depth, width, height}) {
-    const int64_t step = design.tile_step(task, a);
-    while (design.tile[a] > step && count_loads(design, task) > most_loads) design.tile[a] -= step;
-  }
+  shrink_tile(design, task, most_loads);
 }
 
 void choose_strip(Design& design, const Task& task) {
@@ -290,6 +306,11 @@ Design choose(const Task& task, const Gpu& gpu) {
   }
   // One value at a time, straight from global memory, always works.
   return completed({.method = general_method(task)}, task, gpu);
+}
+
+Design for_any_size(Design design, const Task& task) {
+  if (design.unrolls_windows()) shrink_tile(design, task, most_loads_at_any_size);
+  return design;
 }
 
 bool is_viable(const Design& design, const Task& task, const Gpu& gpu) {

@@ -65,10 +65,12 @@ struct Design {
   std::string name(const Task& task) const;
 };
 
-/// The design that serves this layer at any image size. It always fits the GPU.
+/// The design for a task. It always fits the GPU.
 Design choose(const Task& task, const Gpu& gpu);
 
-/// The same, adjusted to this very size and by TARN_CUDA_TUNE. Its results have the same bits.
+/// The same for a kernel that takes the image size as an argument, and for one that has it as a
+/// constant, which also heeds TARN_CUDA_TUNE. Their results have the same bits.
+Design for_any_size(Design design, const Task& task);
 Design fitted(const Design& general, const Task& task, const Gpu& gpu);
 
 /// Whether it fits the GPU, and is small enough to compile quickly.

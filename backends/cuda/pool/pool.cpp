@@ -149,8 +149,8 @@ Kernel lp_gradient(const PoolBackward& op, const Gpu& gpu) {
 }  // namespace
 
 Variant variant_of(const Task& task, const Gpu& gpu, bool fixed) {
-  Design design = choose(task, gpu);
-  if (fixed) design = fitted(design, task, gpu);
+  const Design chosen = choose(task, gpu);
+  const Design design = fixed ? fitted(chosen, task, gpu) : for_any_size(chosen, task);
   return {design, cut_into_blocks(task, design), fixed};
 }
 

@@ -57,7 +57,7 @@ struct AxisGeometry {
 
   /// The most contiguous runs that a box of sources or of targets has along the axis.
   Divisor source_runs{}, target_runs{};
-  /// In elements, but for the middle buffer in bytes.
+  /// In cells, but in bytes for the middle buffer of the design "separable".
   Index pitch[buffer_count]{};
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// The types of the constants that source.cpp puts in front of each pooling kernel.
+// source.cpp puts constants in front of each pooling kernel, named after the members of Task and
+// Design that they come from. These are their types.
 
 namespace tarn::cuda::pool {
 
