@@ -39,15 +39,39 @@ bool is_right(const Workload& workload, const Tensor& x, const Tensor& dy, const
   });
 }
 
+Pool op_of(const Cell& cell) {
+  const Pooling pooling = cell.workload->pooling();
+  return {pooling,
+          {cell.workload->shape, cell.dtype, cell.format},
+          cell.train && pooling.kind == PoolKind::max ? Winners::saved : Winners::none};
+}
+
+std::string kernels_of(const Cell& cell, const Device& device) {
+  const Pool op = op_of(cell);
+  return device.plan(op).kernel() +
+         (cell.train ? " + " + device.plan(PoolBackward{op}).kernel() : "");
+}
+
 }  // namespace
 
-Timing Bench::measure(const Workload& workload, DType dtype, MemoryFormat format, bool train) {
-  const Pooling pooling = workload.pooling();
-  const Pool op{pooling,
-                {workload.shape, dtype, format},
-                train && pooling.kind == PoolKind::max ? Winners::saved : Winners::none};
-  Timing timing{.kernel = device_.plan(op).kernel(), .peer = {}};
-  if (train) timing.kernel += " + " + device_.plan(PoolBackward{op}).kernel();
+void Bench::prepare(const std::vector<Cell>& cells) const {
+  // A host plan is made for the thread count of its caller, and takes no time anyway.
+  if (device_.backend().is_host()) return;
+#pragma omp parallel for schedule(dynamic)
+  for (const Cell& cell : cells) {
+    try {
+      kernels_of(cell, device_);
+    } catch (
+        const Error&) {  // NOLINT(bugprone-empty-catch): `measure` meets it again, and reports it.
+    }
+  }
+}
+
+Timing Bench::measure(const Cell& cell) {
+  const Workload& workload = *cell.workload;
+  const bool train = cell.train;
+  const Pool op = op_of(cell);
+  Timing timing{.kernel = kernels_of(cell, device_), .peer = {}};
   timing.copy = (train ? 2 : 1) * time_copy(workload, op.x.bytes() + op.y().bytes());
 
   Problem problem{op,

@@ -7,7 +7,14 @@
 
 namespace tarn::bench {
 
-/// Microseconds for one workload in one type, layout and pass.
+struct Cell {
+  const Workload* workload;
+  DType dtype;
+  MemoryFormat format;
+  bool train;
+};
+
+/// Microseconds for one cell.
 struct Timing {
   std::string kernel;
   double ours = 0;
@@ -22,8 +29,11 @@ class Bench {
 
   std::string peer_name() const { return rig_->peer_name(); }
 
+  /// Compiles the cells' kernels side by side.
+  void prepare(const std::vector<Cell>& cells) const;
+
   /// Throws if our result is wrong. A peer whose result is wrong is not timed.
-  Timing measure(const Workload& workload, DType dtype, MemoryFormat format, bool train);
+  Timing measure(const Cell& cell);
 
  private:
   std::vector<Tensor> random_sets(const TensorType& type);

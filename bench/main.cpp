@@ -25,11 +25,6 @@ struct Options {
   NetworkOptions network;
 };
 
-struct Cell {
-  const Workload* workload;
-  std::string dtype, layout, pass;
-};
-
 std::vector<Cell> cells_of(const std::vector<Workload>& workloads, const Options& options) {
   Names names;
   std::vector<Cell> cells;
@@ -39,7 +34,8 @@ std::vector<Cell> cells_of(const std::vector<Workload>& workloads, const Options
     for (const std::string& dtype : options.dtypes) {
       for (const std::string& layout : options.layouts) {
         for (const std::string& pass : options.passes)
-          cells.push_back({&workload, dtype, layout, pass});
+          cells.push_back(
+              {&workload, parse_dtype(dtype), parse_memory_format(layout), pass == "train"});
       }
     }
   }
@@ -62,13 +58,17 @@ void run_workloads(Options options, const Device& device) {
   fmt::print("{:<20} {:<5} {:<15} {:<8} {:>9} {:>9} {:>7} {:>10}  kernel\n", "name", "dtype",
              "layout", "pass", "us", "copy us", "x copy", bench.peer_name() + " us");
   std::map<std::string, std::vector<double>> log_ratios;
-  for (const auto& [workload, dtype, layout, pass] : cells_of(workloads, options)) {
+  const std::vector<Cell> cells = cells_of(workloads, options);
+  bench.prepare(cells);
+  for (const Cell& cell : cells) {
+    const Workload* workload = cell.workload;
+    const std::string_view dtype = to_string(cell.dtype);
+    const std::string_view layout = to_string(cell.format);
+    const std::string pass = cell.train ? "train" : "forward";
     fmt::print("{:<20} {:<5} {:<15} {:<8} ", printable(workload->name), dtype, layout, pass);
     Timing timing;
     try {
-      const auto format =
-          layout == "channels_last" ? MemoryFormat::channels_last : MemoryFormat::channels_first;
-      timing = bench.measure(*workload, parse_dtype(dtype), format, pass == "train");
+      timing = bench.measure(cell);
     } catch (const Unsupported& error) {
       fmt::print("skipped: {}\n", error.what());
       continue;

@@ -32,9 +32,7 @@ struct Options {
   bool profile = false;
 
   MemoryFormat format_or(MemoryFormat otherwise) const {
-    if (memory_format.empty()) return otherwise;
-    return memory_format == "channels_last" ? MemoryFormat::channels_last
-                                            : MemoryFormat::channels_first;
+    return memory_format.empty() ? otherwise : parse_memory_format(memory_format);
   }
 };
 

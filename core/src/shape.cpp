@@ -74,6 +74,14 @@ std::string_view to_string(MemoryFormat format) {
   return format == MemoryFormat::channels_last ? "channels_last" : "channels_first";
 }
 
+MemoryFormat parse_memory_format(std::string_view name) {
+  for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+    if (name == to_string(format)) return format;
+  }
+  throw InvalidArgument(
+      fmt::format("unknown memory format \"{}\"; use channels_first or channels_last", name));
+}
+
 int64_t TensorType::bytes() const { return checked_mul(shape.elements(), size_of(dtype)); }
 
 Shape TensorType::strides() const {

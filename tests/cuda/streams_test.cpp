@@ -8,8 +8,10 @@
 using namespace tarn;
 using namespace tarn::testing;
 
+TEST_SUITE_BEGIN("networks");
+
 TEST_CASE("two threads run one model, and one executable, on two streams at once") {
-  if (!accepts(InnerProduct{1, 1, 1})) return;
+  if (skip_suite_unless(accepts(InnerProduct{1, 1, 1}), "it needs cuDNN")) return;
   nn::AnyModule model = nn::ModelFile::load("tests/devices/small_network.json").model;
   nn::randomize_weights(*model, 1);
   const Shape shape{16, 3, 33, 30};
@@ -41,7 +43,7 @@ TEST_CASE("two threads run one model, and one executable, on two streams at once
 }
 
 TEST_CASE("f32 means f32, unless TF32 is asked for") {
-  if (!accepts(InnerProduct{1, 1, 1})) return;
+  if (skip_suite_unless(accepts(InnerProduct{1, 1, 1}), "it needs cuDNN")) return;
   nn::Sequential net;
   net.add(nn::Conv2dConfig{.in_channels = 64, .out_channels = 64, .kernel_size = 3}.init());
   net.add(nn::LinearConfig{.in_features = 64, .out_features = 64}.init());
@@ -55,3 +57,5 @@ TEST_CASE("f32 means f32, unless TF32 is asked for") {
   CHECK(error(false) < 1e-4);
   CHECK(error(true) < 2e-2);
 }
+
+TEST_SUITE_END();

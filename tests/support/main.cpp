@@ -33,6 +33,9 @@ void read_variable(const char* name, Number& value) {
   std::free(memory);
 }
 
+// LLVM's OpenMP runtime never frees what it allocates for a nested region.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libomp.so"; }
+
 namespace tarn::testing {
 
 const Device& device() {

@@ -39,6 +39,7 @@ constexpr int64_t round_up(int64_t a, int64_t step) { return ceil_div(a, step) *
 enum class MemoryFormat : std::uint8_t { channels_first, channels_last };
 
 std::string_view to_string(MemoryFormat format);
+MemoryFormat parse_memory_format(std::string_view name);
 
 /// A dense tensor without its data.
 struct TensorType {
