@@ -123,8 +123,10 @@ class Builder {
     // A sum may be off by the square root of its terms, in epsilons. The steps share that.
     const double share =
         std::sqrt(taps_in(task_, 1, width_dim)) / static_cast<double>(dims_.size());
-    const bool too_long =
-        task_.merge == Merge::sum && !fits_f32(taps_in(task_, first_dim, dim), share);
+    const double taps = taps_in(task_, first_dim, dim);
+    const double chain =
+        method == Method::stream ? taps_at_once + std::ceil(taps / taps_at_once) : taps;
+    const bool too_long = task_.merge == Merge::sum && !fits_f32(chain, share);
     steps_.push_back(
         {Step::pool, dim, first_dim, method, too_long ? Merge::long_sum : task_.merge});
   }

@@ -70,6 +70,9 @@ struct Lookahead {
   }
 };
 
+/// `stream` merges this many taps among themselves, and then into the window's result.
+inline constexpr int64_t taps_at_once = 8;
+
 enum class Merge : std::uint8_t {
   sum,
   /// In double precision, for windows too long to sum in f32 within the error bound.

@@ -110,12 +110,25 @@ int64_t tile_count(const Extents& whole, const Extents& tile) {
   return tiles;
 }
 
+/// Whether the job is one step that reads a few long rows once each. The processor fetches those
+/// faster by itself.
+bool streams_rows(const Job& job) {
+  const Step& step = job.steps.front();
+  const auto& lines = job.task.lines;
+  return job.steps.size() == 1 && step.first_dim < step.dim &&
+         lines[width_dim].sources() * lines[inner_dim].sources() >= 2 * least_run &&
+         std::ranges::all_of(lines, [](const Line& line) { return line.overlap() <= 1; });
+}
+
 Extents best_tile(const Job& job) {
   const int64_t group = most_unroll * job.targets.front().lanes;
   const Extents whole = job.task.targets();
   const Extents least = least_tile(job);
+  // Streaming rows need no scratch, so their tiles need not fit a cache.
+  const int64_t most_cells =
+      streams_rows(job) && product(whole) > 64 * small_tile ? 4 * small_tile : small_tile;
   const auto is_small = [&](const Extents& tile) {
-    return std::max(product(sources_of(job.task, tile)), product(tile)) <= small_tile;
+    return std::max(product(sources_of(job.task, tile)), product(tile)) <= most_cells;
   };
   const auto scratch_within = [&](int64_t bytes) {
     return [&job, bytes](const Extents& tile) { return lay_out(job, tile).bytes <= bytes; };
@@ -152,16 +165,6 @@ Band band_of(const Job& job, const Extents& extents, const Extents& part) {
   return {dim, elements <= largest_band ? elements : 0};
 }
 
-/// Whether the job is one step that reads a few long rows once each. The processor fetches those
-/// faster by itself.
-bool streams_rows(const Job& job) {
-  const Step& step = job.steps.front();
-  const auto& lines = job.task.lines;
-  return job.steps.size() == 1 && step.first_dim < step.dim &&
-         lines[width_dim].sources() * lines[inner_dim].sources() >= 2 * least_run &&
-         std::ranges::all_of(lines, [](const Line& line) { return line.overlap() <= 1; });
-}
-
 }  // namespace
 
 bool choose_tile(Job& job) {
@@ -169,8 +172,8 @@ bool choose_tile(Job& job) {
   const Extents targets = job.task.targets();
   job.tile = best_tile(job);
   job.source_band = band_of(job, sources, sources_of(job.task, job.tile));
-  if (streams_rows(job)) job.source_band.elements = 0;
   job.target_band = band_of(job, targets, job.tile);
+  if (streams_rows(job)) job.source_band.elements = job.target_band.elements = 0;
   job.workspace = lay_out(job, job.tile);
   job.team =
       Team(tile_count(targets, job.tile), product(sources) + product(targets), job.workspace.bytes);

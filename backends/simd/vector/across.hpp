@@ -111,7 +111,6 @@ template <class Op, class T>
 HWY_INLINE void stream_window(const Pass& pass, const Segment& segment, int64_t from, int64_t to) {
   using Partials = std::array<typename Op::Partial, unroll>;
   constexpr int64_t width = unroll * lanes;
-  constexpr int64_t taps_at_once = 8;
   auto* partials = static_cast<Partials*>(pass.scratch);
   const int64_t groups = ceil_div(pass.run, width);
   const int64_t tap_step = pass.dilation * pass.from_pitch;
@@ -127,7 +126,8 @@ HWY_INLINE void stream_window(const Pass& pass, const Segment& segment, int64_t 
     const int64_t first = in_order ? round * taps_at_once : round;
     const int64_t end = in_order ? std::min(taps, first + taps_at_once) : taps;
     for (int64_t group = 0; group < groups; ++group) {
-      Partials running = partials[group];
+      Partials running TARN_UNSET;
+      clear<Op>(running);
       for (int64_t t = first; t < end; t += in_order ? 1 : rounds) {
         const int64_t at = from + std::min(group * width, pass.run - width) + t * tap_step;
         if (in_order) prefetch(static_cast<const Stored<T>*>(pass.from.values.data) + at, lead);
@@ -137,7 +137,9 @@ HWY_INLINE void stream_window(const Pass& pass, const Segment& segment, int64_t 
               running[i],
               tap<Op, T>(pass.from, at + i * lanes, static_cast<std::uint32_t>(t * pass.weight)));
       }
-      partials[group] = running;
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < unroll; ++i)
+        partials[group][i] = Op::merge(partials[group][i], running[i]);
     }
   }
   for (int64_t group = 0; group < groups; ++group) {

@@ -26,8 +26,13 @@ struct Sum {
 
   template <std::size_t N>
   static HWY_INLINE void finish(std::array<Partial, N> sums, const Cells& to, Place place) {
-    // A true division, so that a mean that f32 can hold comes out exactly.
-    if (place.divisor != 1) {
+    // A true division, so that a mean that f32 can hold comes out exactly. For a power of two, the
+    // cheaper product is the same.
+    const bool is_power_of_two = std::bit_cast<std::uint32_t>(place.divisor) << 9 == 0;
+    if (is_power_of_two) {
+      HWY_UNROLL(4)
+      for (Partial& sum : sums) sum = hn::Mul(sum, hn::Set(D(), 1 / place.divisor));
+    } else {
       HWY_UNROLL(4)
       for (Partial& sum : sums) sum = hn::Div(sum, hn::Set(D(), place.divisor));
     }
