@@ -1,6 +1,6 @@
 """Runs tarn-bench, times PyTorch and ONNX Runtime or torch.compile too, and prints one table.
 
-Options that this script does not know, such as --rows and --dtypes, go to tarn-bench.
+Options that this script does not know, such as --dtypes, go to tarn-bench.
 """
 
 import argparse
@@ -52,6 +52,15 @@ def time_torch_compile(cells: list[peers.Cell], processes: int) -> dict[int, flo
         return dict(shared[2])
 
 
+def time_eager_peers(cell: peers.Cell) -> report.Line:
+    line = {"latency": cell.is_latency, "torch_us": peers.time_torch(cell, peers.torch_layer(cell))}
+    if cell.device == "cuda":
+        torch.cuda.empty_cache()
+    elif microseconds := peers.time_onnxruntime(cell):
+        line["onnxruntime_us"] = microseconds
+    return line
+
+
 def run_ours(options: argparse.Namespace, extra: list[str]) -> list[report.Line]:
     with tempfile.NamedTemporaryFile() as out:
         command = [options.bench, "--workloads", options.workloads, "--backend", options.backend]
@@ -71,25 +80,23 @@ def main() -> None:
         metavar="N",
         help="on a GPU, add torch.compile with N processes compiling side by side",
     )
+    parser.add_argument("--rows", help="only these workloads, separated by commas")
     parser.add_argument("--json", type=Path, help="write the joined lines here")
     options, extra = parser.parse_known_args()
 
     device = "cuda" if options.backend.startswith("cuda") else "cpu"
-    lines = run_ours(options, extra)
     rows = {row["name"]: row for row in json.loads(options.workloads.read_text())["workloads"]}
-    cells = [
-        peers.Cell(
-            rows[line["name"]], line["dtype"], line["layout"], line["pass"] == "train", device
-        )
-        for line in lines
-    ]
-    for line, cell in zip(lines, cells, strict=True):
-        line["latency"] = cell.is_latency
-        line["torch_us"] = peers.time_torch(cell, peers.torch_layer(cell))
-        if device == "cuda":
-            torch.cuda.empty_cache()
-        elif microseconds := peers.time_onnxruntime(cell):
-            line["onnxruntime_us"] = microseconds
+    names = options.rows or ",".join(rows)
+    lines: list[report.Line] = []
+    cells: list[peers.Cell] = []
+    # A shared host's memory speed drifts, so there each row's peers follow it at once.
+    for group in names.split(",") if device == "cpu" else [names]:
+        for line in run_ours(options, ["--rows", group, *extra]):
+            train = line["pass"] == "train"
+            cells.append(
+                peers.Cell(rows[line["name"]], line["dtype"], line["layout"], train, device)
+            )
+            lines.append(line | time_eager_peers(cells[-1]))
 
     def save() -> None:
         if options.json:
