@@ -1,6 +1,6 @@
 #include "tarn/device.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 

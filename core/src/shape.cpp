@@ -1,6 +1,6 @@
 #include "tarn/shape.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <ostream>

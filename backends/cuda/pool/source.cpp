@@ -1,6 +1,6 @@
 #include "backends/cuda/pool/source.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <bit>
 

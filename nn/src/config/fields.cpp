@@ -2,7 +2,7 @@
 
 #include "nn/src/config/fields.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

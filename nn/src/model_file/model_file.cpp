@@ -1,6 +1,6 @@
 #include "tarn/nn/model_file.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/src/files/file.hpp"
 #include "nn/src/config/fields.hpp"

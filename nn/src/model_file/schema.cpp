@@ -1,6 +1,6 @@
 // The JSON Schema and the layer reference, both from the field tables.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <set>
