@@ -17,3 +17,6 @@ if(TARN_WITH_CUDNN)
   target_compile_definitions(tarn-bench PRIVATE TARN_WITH_CUDNN)
   target_link_libraries(tarn-bench PRIVATE CUDNN::cudnn)
 endif()
+
+add_test(NAME bench COMMAND tarn-bench --workloads ${CMAKE_CURRENT_SOURCE_DIR}/workloads.json --rows single_image_head)
+set_tests_properties(bench PROPERTIES PASS_REGULAR_EXPRESSION "single_image_head +f32 +channels_last +train +[0-9]")
