@@ -74,10 +74,12 @@ Prepared prepare(const Conv& asked) {
   while (asked.batch % images != 0) --images;
 
   const Conv op = asked.free_lanes ? in_best_lanes(asked, images) : asked;
-  if (needs_channels_first(op) && op.y_lanes != 1)
-    return Declined{"it accumulates into windows without input only channels-first"};
   const Activator activator(op.activation);
   const Primitive convolve = convolution(op, images, false);
+  // With one channel, channels-first is channels-last too.
+  if (needs_channels_first(op) && convolve.name().starts_with("brg")) {
+    return Declined{"its kernel cannot accumulate into windows without input"};
+  }
   const Primitive pack =
       Primitive::reorder(f32_layout(weight_dims(op), op.groups == 1 ? Tag::oihw : Tag::goihw),
                          convolve.layout(DNNL_ARG_WEIGHTS));
