@@ -64,6 +64,8 @@ std::vector<CudnnConv::Method> CudnnConv::methods() const {
   check_cudnn(cudnnGetConvolutionForwardAlgorithm_v7(cudnn_handle(gpu_), x_.get(), weight_.get(),
                                                      convolution_.get(), y_.get(), guesses.size(),
                                                      &count, guesses.data()));
+  const bool suits_winograd =
+      op_.dtype == DType::f32 && std::max(op_.axes[0].kernel, op_.axes[1].kernel) <= 3;
   std::vector<Method> all;
   for (const auto& guess : std::span(guesses).first(count)) {
     std::size_t bytes = 0;
@@ -71,11 +73,10 @@ std::vector<CudnnConv::Method> CudnnConv::methods() const {
                          cudnnGetConvolutionForwardWorkspaceSize(
                              cudnn_handle(gpu_), x_.get(), weight_.get(), convolution_.get(),
                              y_.get(), guess.algo, &bytes) == CUDNN_STATUS_SUCCESS;
-    // Winograd's transforms lose several bits, which a half has not to spare.
+    // Winograd's transforms lose several bits: too many for a half, or for a window past 3 by 3.
     const bool is_winograd = guess.algo == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD ||
                              guess.algo == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
-    if (!offered || bytes > most_workspace_bytes || (is_winograd && op_.dtype != DType::f32))
-      continue;
+    if (!offered || bytes > most_workspace_bytes || (is_winograd && !suits_winograd)) continue;
     all.push_back({guess.algo, static_cast<int64_t>(bytes), false});
     const bool can_fuse = op_.activation.kind == Activation::relu ||
                           (op_.activation.kind == Activation::none &&
