@@ -61,8 +61,8 @@ void Bench::prepare(const std::vector<Cell>& cells) const {
   for (const Cell& cell : cells) {
     try {
       kernels_of(cell, device_);
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): `measure` meets it again, and reports it.
+    } catch (const Error&) {
+      continue;  // `measure` meets the error again, and reports it.
     }
   }
 }

@@ -6,6 +6,7 @@
 #include "nn/src/graph/code.hpp"
 #include "nn/src/graph/fuse.hpp"
 #include "nn/src/graph/lanes.hpp"
+#include "nn/src/modules/run_pool.hpp"
 #include "tarn/nn/functions.hpp"
 #include "tarn/plan.hpp"
 
@@ -96,9 +97,8 @@ class Lowering {
     const auto answer = device_.try_plan(op);
     if (const auto* plan = std::get_if<Plan>(&answer))
       return {emit(*plan, {in_lanes(node().inputs[0], lanes)}, result()), lanes};
-    if (std::ranges::all_of(op.pooling.axes,
-                            [](const Axis& axis) { return axis.before == axis.after; }))
-      device_.plan(op);
+    // Pre-padding cannot help a symmetric operator, so this throws the device's refusal.
+    if (!is_asymmetric(op)) device_.plan(op);
     return call_back("pre-padding",
                      [pooling = op.pooling](const Tensor& x) { return pool(x, pooling); });
   }

@@ -71,11 +71,6 @@ Tensor surrounded(const Tensor& part, TensorType whole, const std::array<int64_t
   return result;
 }
 
-bool is_asymmetric(const Pool& op) {
-  return std::ranges::any_of(op.pooling.axes,
-                             [](const Axis& axis) { return axis.before != axis.after; });
-}
-
 std::vector<Tensor> forward_with(const Plan& plan, const Tensor& x) {
   std::vector<Tensor> outputs;
   for (const TensorType& type : plan.outputs()) outputs.emplace_back(type, x.device());
@@ -104,6 +99,11 @@ void require_like(std::string_view name, const Tensor& tensor, const Shape& shap
 }
 
 }  // namespace
+
+bool is_asymmetric(const Pool& op) {
+  return std::ranges::any_of(op.pooling.axes,
+                             [](const Axis& axis) { return axis.before != axis.after; });
+}
 
 Pool pool_op(const Pooling& pooling, TensorType x, Winners winners) {
   if (x.shape.rank() < pooling.rank + 2) x.format = MemoryFormat::channels_first;

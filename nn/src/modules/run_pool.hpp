@@ -8,6 +8,8 @@
 
 namespace tarn::nn {
 
+bool is_asymmetric(const Pool& op);
+
 /// The operator for `x`, in the dense layout nearest to it.
 Pool pool_op(const Pooling& pooling, TensorType x, Winners winners = Winners::none);
 
