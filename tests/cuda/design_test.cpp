@@ -17,8 +17,11 @@ namespace {
 template <class Work>
 auto for_all_examples(Work work) {
   std::vector<std::future<std::invoke_result_t<Work, testing::Example>>> results;
+  // Side by side unless TARN_TEST_THREADS is 1: racecheck can lose launches from several threads.
+  const auto policy =
+      testing::sweep({.threads = 2}).threads > 1 ? std::launch::async : std::launch::deferred;
   for (const testing::Example& example : testing::examples()) {
-    results.push_back(std::async(std::launch::async, work, example));
+    results.push_back(std::async(policy, work, example));
   }
   return results;
 }
