@@ -41,7 +41,25 @@ template <class T>
 HWY_INLINE float sum_of(const T* cells, int64_t count) {
   if (count >= lanes && count <= block_cells) return block_sum(cells, count);
   double sum = 0;
-  for (int64_t at = 0, size = 0; at < count; at += size) {
+  // The processor fetches several long, distant streams faster than one.
+  constexpr int64_t streams = 4;
+  constexpr int64_t group = 4 * lanes;
+  const int64_t part =
+      count < streams * block_cells ? 0 : (count - lanes) / (streams * group) * group;
+  for (int64_t at = 0; at < part;) {
+    Vector all = hn::Zero(Floats());
+    for (const int64_t end = std::min(part, at + block_cells / streams); at < end; at += group) {
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < streams; ++i) {
+        const T* next = cells + i * part + at;
+        all = hn::Add(all, hn::Add(hn::Add(load(Floats(), next), load(Floats(), next + lanes)),
+                                   hn::Add(load(Floats(), next + 2 * lanes),
+                                           load(Floats(), next + 3 * lanes))));
+      }
+    }
+    sum += hn::GetLane(hn::SumOfLanes(Floats(), all));
+  }
+  for (int64_t at = streams * part, size = 0; at < count; at += size) {
     size = count < lanes ? 1 : next_block(count - at);
     sum += count < lanes ? load_one(cells + at) : block_sum(cells + at, size);
   }
