@@ -1,6 +1,9 @@
 #include <fmt/core.h>
 
+#include <future>
+
 #include "backends/builtin.hpp"
+#include "backends/cuda/compiler.hpp"
 #include "backends/cuda/copy.hpp"
 #include "backends/cuda/gpu.hpp"
 #include "backends/cuda/layers/layers.hpp"
@@ -34,6 +37,10 @@ Shared<cudaGraph_t> capture(const Work& work) {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index) : gpu_(Gpu::find(index)) {
+    // NVRTC is slow to start. It can do so while the GPU does, rather than in a layer's first call.
+    const auto compiler_started = std::async(std::launch::async, [&] {
+      compile({"copy.cuh", "fill<f32>"}, gpu_.architecture);
+    });
     if (const cudaError_t status = cudaInitDevice(index, 0, 0); status != cudaSuccess) {
       cudaGetLastError();
       throw Unsupported(fmt::format("cannot open {}: {}", gpu_.name, cudaGetErrorString(status)));

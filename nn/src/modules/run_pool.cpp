@@ -72,10 +72,13 @@ Tensor surrounded(const Tensor& part, TensorType whole, const std::array<int64_t
 }
 
 std::vector<Tensor> forward_with(const Plan& plan, const Tensor& x) {
-  std::vector<Tensor> outputs;
-  for (const TensorType& type : plan.outputs()) outputs.emplace_back(type, x.device());
   const Tensor dense = x.to(plan.inputs()[0].format);
-  plan.run({&dense, 1}, outputs);
+  Buffers buffers{.in = {dense.raw_data()}};
+  std::vector<Tensor> outputs;
+  for (std::size_t i = 0; const TensorType& type : plan.outputs())
+    buffers.out[i++] = outputs.emplace_back(type, x.device()).raw_data();
+  // These tensors were made to fit, so a call need not pay for the checks of `run`.
+  plan.launch(buffers);
   return outputs;
 }
 
