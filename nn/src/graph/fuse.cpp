@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace tarn::nn {
 namespace {
@@ -64,29 +65,42 @@ class Fuser {
     return node;
   }
 
+  bool has_constant_weights(NodeId id) const {
+    return std::all_of(nodes_[id].inputs.begin() + 1, nodes_[id].inputs.end(), [&](NodeId input) {
+      return std::holds_alternative<Node::Constant>(nodes_[input].action);
+    });
+  }
+
+  std::function<Tensor()> weight(NodeId id, int input) const {
+    return std::get<Node::Constant>(nodes_[nodes_[id].inputs[input]].action).load;
+  }
+
+  void set_weight(NodeId id, int input, std::function<Tensor()> load) {
+    const NodeId old = std::exchange(nodes_[id].inputs[input], nodes_.size());
+    nodes_.push_back({Node::Constant{std::move(load)}, {}, nodes_[old].value, nodes_[id].call});
+  }
+
   void fold_batch_norm(NodeId id) {
-    const Node norm = nodes_[id];
-    const auto has_constant_weights = [&](const Node& node) {
-      return std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](NodeId input) {
-        return std::holds_alternative<Node::Constant>(nodes_[input].action);
-      });
-    };
-    if (open_conv(norm.inputs[0]) == nullptr || !has_constant_weights(norm) ||
-        !has_constant_weights(nodes_[norm.inputs[0]]))
-      return;
-    const Node conv = absorb(id, norm.inputs[0]);
-    const auto load = [&](const Node& node, int input) {
-      return std::get<Node::Constant>(nodes_[node.inputs[input]].action).load;
-    };
-    const Folding folding{load(norm, 1), load(norm, 2), load(norm, 3), load(norm, 4),
-                          std::get<BatchNorm>(std::get<Op>(norm.action)).eps};
-    for (const int input : {1, 2}) {
-      const auto folded = [folding, is_bias = input == 2, original = load(conv, input),
-                           dtype = conv.value.dtype()] {
-        return folding.apply(original(), is_bias, dtype);
+    if (!has_constant_weights(id)) return;
+    const NodeId source = nodes_[id].inputs[0];
+    const DType dtype = nodes_[id].value.dtype();
+    const Folding folding{weight(id, 1), weight(id, 2), weight(id, 3), weight(id, 4),
+                          nodes_[id].op<BatchNorm>()->eps};
+    if (open_conv(source) != nullptr && has_constant_weights(source)) {
+      absorb(id, source);
+      for (const int input : {1, 2}) {
+        set_weight(id, input, [folding, is_bias = input == 2, original = weight(id, input), dtype] {
+          return folding.apply(original(), is_bias, dtype);
+        });
+      }
+    } else if (dtype == DType::f16) {
+      // A variance may be past f16's range, so it goes into the gain.
+      const auto ones = [shape = nodes_[nodes_[id].inputs[4]].value.shape()] {
+        return Tensor::full({shape}, 1);
       };
-      nodes_[id].inputs[input] = nodes_.size();
-      nodes_.push_back({Node::Constant{folded}, {}, nodes_[conv.inputs[input]].value, conv.call});
+      set_weight(id, 1, [=] { return folding.apply(ones(), false, dtype); });
+      set_weight(id, 4, ones);
+      nodes_[id].op<BatchNorm>()->eps = 0;
     }
   }
 

@@ -32,8 +32,7 @@ class Lowering {
     stored_[0] = {{add_buffer({.home = Buffer::Home::input}), lanes_of(input)}};
     for (id_ = 1; id_ <= output; ++id_) {
       if (readers_[id_] == 0 || std::holds_alternative<Node::Constant>(node().action)) continue;
-      const Call& call = graph_.calls[node().call];
-      stored_[id_] = {at_place(place_of(*call.module, call.path), [&] { return lower_node(); })};
+      stored_[id_] = {at_place(graph_.calls[node().call].place, [&] { return lower_node(); })};
       for (const NodeId read : node().inputs) --readers_[read];
     }
     id_ = output;
@@ -64,7 +63,7 @@ class Lowering {
     }
     if (const auto* join = std::get_if<Node::Join>(&node().action)) return joined(join->axis);
     if (const auto* opaque = std::get_if<Node::Opaque>(&node().action)) {
-      return call_module(*opaque->module);
+      return call_module(opaque->copy);
     }
     const BufferId reshaped = in_lanes(node().inputs[0], 1);
     shared_.push_back(reshaped);
@@ -139,8 +138,7 @@ class Lowering {
   }
 
   /// The executable owns a copy, on its device and in its type.
-  Stored call_module(const Module& module) {
-    std::optional<AnyModule> copy = module.copy();
+  Stored call_module(std::optional<AnyModule> copy) {
     if (!copy)
       throw Unsupported(
           "a module with its own output_shape() is compiled as a child; put it in a Sequential");

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/src/text.hpp"
+#include "nn/src/modules/display.hpp"
 
 namespace tarn::nn {
 namespace {
@@ -72,7 +73,13 @@ std::string place_of(const Module& module, const std::string& path) {
 
 Running::Running(const Module& module) : module_(module), caller_(innermost) {
   if (recorder != nullptr) {
-    recorder->graph.calls.push_back({&module, path(), recorder->depth++});
+    recorder->graph.calls.push_back({{.name = module.name(),
+                                      .path = path(),
+                                      .type = module.shown_type(),
+                                      .settings = display_settings(module, false),
+                                      .depth = recorder->depth++,
+                                      .parameters = module.parameter_count()},
+                                     place_of(module, path())});
     outer_call_ = std::exchange(recorder->call, recorder->graph.calls.size() - 1);
   }
   innermost = this;

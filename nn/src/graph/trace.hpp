@@ -4,7 +4,7 @@
 
 #include <exception>
 
-#include "tarn/nn/module.hpp"
+#include "tarn/nn/summary.hpp"
 
 namespace tarn::nn {
 
@@ -23,7 +23,8 @@ struct Node {
   };
   /// A module that gives its own output shape.
   struct Opaque {
-    const Module* module;
+    /// Empty unless it is held in an AnyModule.
+    std::optional<AnyModule> copy;
   };
   using Action = std::variant<Input, Constant, Op, Reshape, Join, Opaque>;
 
@@ -45,11 +46,12 @@ struct Node {
   }
 };
 
-/// One `forward` of a module.
+/// One `forward` of a module. It holds no pointer to it, because that may have been a temporary.
 struct Call {
-  const Module* module;
-  std::string path;
-  int depth;
+  /// Without the figures that follow from shapes.
+  Summary::Row row;
+  /// For messages.
+  std::string place;
   /// Empty if it threw.
   std::optional<NodeId> output{};
 };

@@ -23,11 +23,11 @@ Tensor run_as(const Module& module, auto work) {
   }
 }
 
-void display(const Module& module, const std::string& indent, std::string& out) {
+void display(const Module& module, int depth, const std::string& indent, std::string& out) {
   out += printable(module.shown_type());
   const int64_t parameters = module.parameter_count();
   const std::string count = parameters > 0 ? fmt::format("params: {}", parameters) : "";
-  if (module.children().empty()) {
+  if (module.children().empty() || depth <= 0) {
     const std::string settings = display_settings(module, true);
     if (settings.empty() && count.empty()) return;
     out +=
@@ -40,7 +40,7 @@ void display(const Module& module, const std::string& indent, std::string& out) 
     out += fmt::format("{}{}: {}\n", deeper, setting.label, setting.display);
   for (const AnyModule& child : module.children()) {
     out += fmt::format("{}{}: ", deeper, printable(child->name()));
-    display(*child, deeper, out);
+    display(*child, depth - 1, deeper, out);
     out += '\n';
   }
   if (!count.empty()) out += deeper + count + '\n';
@@ -70,7 +70,7 @@ Tensor Module::forward(const Tensor& x) const {
     if (!x.is_placeholder()) {
       require_weights();
     } else if (const std::optional<Shape> shape = output_shape(x.shape())) {
-      return record(Node::Opaque{this}, {&x, 1}, {*shape, x.dtype()});
+      return record(Node::Opaque{copy()}, {&x, 1}, {*shape, x.dtype()});
     }
     return compute(x);
   });
@@ -194,9 +194,9 @@ std::string display_settings(const Module& module, bool with_defaults) {
   return text;
 }
 
-std::string to_string(const Module& module) {
+std::string to_string(const Module& module, int depth) {
   std::string text;
-  display(module, "", text);
+  display(module, depth, "", text);
   return text;
 }
 

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "nn/src/graph/trace.hpp"
-#include "nn/src/modules/display.hpp"
 #include "tarn/nn/summary.hpp"
 
 namespace tarn::nn {
@@ -90,13 +89,7 @@ Summary summarize(const Module& model, const Shape& input, DType dtype) {
   for (const Node& node : graph.nodes) fields.push_back(field_of(node, fields));
 
   for (const Call& call : graph.calls) {
-    const Module& module = *call.module;
-    Summary::Row row{.name = module.name(),
-                     .path = call.path,
-                     .type = module.shown_type(),
-                     .settings = display_settings(module, false),
-                     .depth = call.depth,
-                     .parameters = module.parameter_count()};
+    Summary::Row row = call.row;
     if (call.output) {
       const Tensor& output = graph.nodes[*call.output].value;
       const Receptive& field = fields[*call.output];
