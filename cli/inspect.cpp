@@ -47,7 +47,7 @@ void print(const nn::Summary& summary, const Options& options) {
 void summary(const Options& options) {
   const nn::ModelFile file = nn::ModelFile::load(options.model, options.type);
   if (options.format == "tree") {
-    std::cout << *file.model << '\n';
+    std::cout << to_string(*file.model, options.depth) << '\n';
     return;
   }
   const std::optional<Shape> shape =

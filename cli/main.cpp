@@ -26,7 +26,7 @@ void add_model_options(CLI::App& command, Options& options,
       ->transform(one_of(formats))
       ->capture_default_str();
   command.add_option("--depth", options.depth, "How many levels of layers the table shows")
-      ->check(CLI::NonNegativeNumber);
+      ->check(CLI::Range(0, std::numeric_limits<int>::max()));
 }
 
 CLI::App* add_summary(CLI::App& app, Options& options) {

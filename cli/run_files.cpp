@@ -60,6 +60,10 @@ RunFiles::RunFiles(const Options& options, const nn::ModelFile& model)
       if (fs::is_character_file(place, ignored)) return;
       if (std::ranges::count(taken, place) > 0)
         throw InvalidArgument("two outputs have this path; give each its own");
+      if (fs::equivalent(place, options.model, ignored) ||
+          fs::equivalent(place, options.weights, ignored))
+        throw InvalidArgument(
+            "this is the model or its weights; give the output a path of its own");
       taken.push_back(place);
     });
     outputs_.emplace_back(*path);
@@ -80,7 +84,9 @@ Tensor RunFiles::read_input() {
   const bool is_picture = holds_picture(options_.input);
   const Tensor stored = is_picture ? model_.load_picture(options_.input) : load_npy(options_.input);
   // With one axis more than are pooled there are channels but no batch, and with none, neither.
-  const int spatial = spatial_rank(*model_.model);
+  int spatial = spatial_rank(*model_.model);
+  if (spatial == 0 && names_picture(options_.output)) spatial = 2;
+  input_is_integer_ = !is_floating(stored.dtype());
   const int leading = stored.shape().rank() - spatial;
   if (options_.axes == "nhwc" && leading > 0) channel_axis_ = leading == 1 && spatial > 0 ? 0 : 1;
   return is_picture ? stored : from_file_order(stored);
@@ -99,8 +105,16 @@ Tensor RunFiles::from_file_order(const Tensor& stored) const {
 
 void RunFiles::write(const std::string& path, const Tensor& tensor) {
   PendingFile& file = *std::ranges::find(outputs_, fs::path(path), &PendingFile::path);
-  if (names_picture(path)) return write_picture(file, tensor);
-  write_npy(file, tensor.permute(file_order(tensor.shape().rank())));
+  if (!names_picture(path))
+    return write_npy(file, tensor.permute(file_order(tensor.shape().rank())));
+  // Whether white is 1, 255 or 65,535 is anyone's guess, and clamping would leave nothing else.
+  if (input_is_integer_ &&
+      std::ranges::any_of(tensor.to_vector(), [](float value) { return value > 1; })) {
+    throw InvalidArgument(printable(options_.input) +
+                          ": it holds integers, but pictures are written from values in 0..1; "
+                          "divide it by 255, or write .npy");
+  }
+  write_picture(file, tensor);
 }
 
 void RunFiles::commit() {

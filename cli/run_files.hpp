@@ -32,6 +32,7 @@ class RunFiles {
   std::list<PendingFile> outputs_;
   /// The axis that files have last, if they are not in NCHW order.
   std::optional<int> channel_axis_;
+  bool input_is_integer_ = false;
 };
 
 }  // namespace tarn::cli

@@ -45,6 +45,8 @@ TEST_SUITE("cli") {
     expect_mentions(tarn("backends"), {"cpu", "reference  available", "cuda"});
     CHECK(tarn("summary pool.json --format tree") ==
           to_string(nn::MaxPool2dConfig{.kernel_size = 2}.init()) + "\n");
+    expect_mentions(tarn("summary configs/resnet18.json --format tree --depth 1"),
+                    {"  layer1: Sequential {params: 147968}\n"});
     expect_mentions(tarn("summary pool.json --input-shape 1,3,8,8 --format json"),
                     {R"("output_shape": [1, 3, 4, 4])"});
     expect_mentions(tarn("summary configs/lenet.json --backend reference --format markdown"),
@@ -102,6 +104,27 @@ TEST_SUITE("cli") {
         tarn("run configs/lenet.json --input in.png --output y.npy --random-weights 1 --profile"),
         {"Microseconds"});
     CHECK(load("y.npy").shape() == Shape{1, 10});
+  }
+
+  TEST_CASE_FIXTURE(Shell,
+                    "an array becomes a picture of its own size, unless its range is unknown") {
+    write("relu.json", R"({"type": "ReLU"})");
+    save_npy(*this / "x.npy", Tensor::random({4, 40, 3}));
+    tarn("run relu.json --input x.npy --output out.png --axes nhwc");
+    CHECK(load_picture(*this / "out.png").shape() == Shape{1, 3, 4, 40});
+    save_npy(*this / "x.npy", Tensor::full({{4, 4}, DType::u8}, 200));
+    expect_mentions(tarn("run pool.json --input x.npy --output out.png", 2), {"divide it by 255"});
+  }
+
+  TEST_CASE_FIXTURE(Shell, "an output replaces neither the weights nor what it is appended to") {
+    const std::filesystem::path weights = *this / "weights";
+    save_safetensors(weights, {});
+    expect_mentions(tarn("run pool.json --input x.npy --weights weights --output weights", 2),
+                    {"its weights"});
+    CHECK(load_safetensors(weights).empty());
+    write("notes", "precious");
+    tarn("run pool.json --input x.npy --output /dev/fd/3 3>>notes");
+    CHECK(contents(*this / "notes").starts_with("precious\x93NUMPY"));
   }
 
   TEST_CASE_FIXTURE(Shell,

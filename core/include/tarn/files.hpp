@@ -45,7 +45,7 @@ class PendingFile {
   std::filesystem::path path_;
   /// Where `path_` leads, through any links.
   std::filesystem::path target_;
-  /// Empty for a pipe or a device, which cannot be replaced and is written directly.
+  /// Empty for a pipe, a device or an open descriptor, which is written directly.
   std::filesystem::path temporary_;
   int descriptor_ = -1;
 };

@@ -118,8 +118,11 @@ PendingFile::PendingFile(const fs::path& path) : path_(path), target_(path) {
   }
   if (access(path.c_str(), W_OK) != 0 && errno != ENOENT) throw_write_error<InvalidArgument>(path);
   if (fs::exists(old) && !fs::is_regular_file(old)) return;
-  while (fs::is_symlink(target_, ignored))
-    target_ = target_.parent_path() / fs::read_symlink(target_);
+  for (; fs::is_symlink(target_, ignored);
+       target_ = target_.parent_path() / fs::read_symlink(target_)) {
+    // Such as /dev/stdout: the shell has opened it, and may have meant to append.
+    if (fs::equivalent(target_.parent_path(), "/proc/self/fd", ignored)) return;
+  }
   if (access((target_.parent_path() / ".").c_str(), W_OK) != 0)
     throw_write_error<InvalidArgument>(path);
   temporary_ = target_.parent_path() / fmt::format(".tarn-{:08x}.tmp", std::random_device()());
@@ -138,7 +141,7 @@ int PendingFile::descriptor() {
   // A file that was private stays so, also while it is being written.
   const auto mode = fs::exists(old) ? static_cast<mode_t>(old.permissions()) : 0666;
   descriptor_ = temporary_.empty()
-                    ? open(target_.c_str(), O_WRONLY | O_CLOEXEC)
+                    ? open(target_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)
                     : open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor_ < 0) throw_write_error<Error>(path_);
   if (fs::is_regular_file(old)) fchmod(descriptor_, mode);

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <functional>
 #include <iosfwd>
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -137,7 +138,8 @@ class Module {
   std::vector<Parameter> parameters_;
 };
 
-std::string to_string(const Module& module);
+/// Its display, with `depth` levels of children.
+std::string to_string(const Module& module, int depth = std::numeric_limits<int>::max());
 std::ostream& operator<<(std::ostream& out, const Module& module);
 
 /// A module that is made from a config, and keeps it whole.
