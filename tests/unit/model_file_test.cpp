@@ -132,5 +132,19 @@ TEST_SUITE("model_files") {
           Shape{1, 3, 224, 224});
     CHECK(ModelFile::load("configs/lenet.json").load_picture("tests/data/rgba.png").shape() ==
           Shape{1, 1, 32, 32});
+    const ModelFile doubled = ModelFile::from_json(R"({"type": "Sequential", "layers": [
+        {"type": "Concat", "branches": [{"type": "ReLU"}, {"type": "Identity"}]},
+        {"type": "BatchNorm2d", "num_features": 6}]})");
+    CHECK(doubled.load_picture("tests/data/grey.png").shape()[1] == 3);
+    CHECK(ModelFile::from_json(R"({"type": "ReLU"})")
+              .load_picture("tests/data/rgba.png")
+              .shape()[1] == 4);
+  }
+
+  TEST_CASE("a null argument leaves its layer out of a list") {
+    const ModelFile file = ModelFile::from_json(R"({"type": "Unit", "then": null, "blocks":
+        {"Unit": {"type": "Sequential", "layers": [{"type": "ReLU"}, "$then"]}}})");
+    CHECK(file.model->children().size() == 1);
+    expect_mentions(refusal(R"({"type": "Sequential", "layers": [null]})"), {"not a layer"});
   }
 }

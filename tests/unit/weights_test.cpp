@@ -32,6 +32,17 @@ TEST_SUITE("weights") {
     CHECK(distance(copy->forward(x), model->forward(x)) > 0);
   }
 
+  TEST_CASE("files from a wrapped model load, and a Git LFS pointer is named") {
+    const TemporaryFolder folder;
+    auto layer = LinearConfig{.in_features = 2, .out_features = 1, .bias = false}.init();
+    const Tensor weight = Tensor::random({1, 2});
+    save_safetensors(folder / "wrapped", {{"_orig_mod.module.weight", weight}});
+    load_weights(layer, folder / "wrapped");
+    CHECK(distance(layer.parameter("weight"), weight) == 0);
+    const auto pointer = folder.write("pointer", "version https://git-lfs.github.com/spec/v1\n");
+    expect_mentions(message_of([&] { load_weights(layer, pointer); }), {"git lfs pull"});
+  }
+
   TEST_CASE("loaded weights take the model's type and device") {
     auto layer = LinearConfig{.in_features = 2, .out_features = 1, .bias = false}.init();
     layer.to(Device("reference"));

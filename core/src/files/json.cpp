@@ -20,6 +20,7 @@ const char* advice(char found, std::string_view token) {
   if ((found == '}' || found == ']') && token.find(',') != std::string_view::npos)
     return "; if there is a trailing comma before it, remove that";
   if (found == '\'' || found == '\xe2') return "; JSON takes only straight double quotes";
+  if (found == '#') return "; a comment starts with //";
   if (found == 'T' || found == 'F' || found == 'N' || found == '(')
     return "; JSON has true, false, null and [lists], and no NaN";
   return "";

@@ -48,6 +48,8 @@ Entry read_entry(const std::string& name, const Json& json) {
 /// In the order of their data, which they are checked to cover exactly.
 std::vector<Entry> read_header(BinaryReader& file) {
   const std::string start = file.read(std::min<int64_t>(file.remaining(), 9), "the header");
+  if (start == "version h")
+    throw InvalidArgument("it is a Git LFS pointer; fetch the weights with `git lfs pull`");
   if (start.size() < 9 || start[8] != '{') {
     throw InvalidArgument(
         "it is not a safetensors file; convert a .pt or .pth checkpoint with "

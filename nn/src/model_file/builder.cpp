@@ -155,8 +155,11 @@ class Builder {
     const Value list = layer[key];
     if (!list.json->is_array())
       throw InvalidArgument(fmt::format("\"{}\" must be a list of layers", key));
-    for (std::size_t i = 0; i < list.json->size(); ++i)
-      container.add(build(list[i], fmt::format("{}/{}/{}", pointer, key, i)));
+    for (std::size_t i = 0; i < list.json->size(); ++i) {
+      const bool is_null_argument = list[i].json->is_null() && !list.json->at(i).is_null();
+      if (!is_null_argument)
+        container.add(build(list[i], fmt::format("{}/{}/{}", pointer, key, i)));
+    }
     return container;
   }
 

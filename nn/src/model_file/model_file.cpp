@@ -7,6 +7,7 @@
 #include "nn/src/config/read_fields.hpp"
 #include "nn/src/model_file/builder.hpp"
 #include "tarn/nn/containers.hpp"
+#include "tarn/nn/summary.hpp"
 
 namespace tarn::nn {
 namespace {
@@ -84,16 +85,28 @@ std::string layer_json(const Module& module, const std::string& indent,
                      module.type() == "Concat" ? "branches" : "layers", list, roles);
 }
 
-/// The input channels of the first layer that fixes them, or 0.
-int64_t fixed_channels(const Module& module) {
+/// The input channels of the first layer that states them, or 0.
+int64_t stated_channels(const Module& module) {
   for (const Setting& setting : module.settings()) {
     if (setting.key == "in_channels" || setting.key == "num_features")
       return whole_number(parse_json(setting.json));
   }
   for (const AnyModule& child : module.children()) {
-    if (const int64_t channels = fixed_channels(*child)) return channels;
+    if (const int64_t channels = stated_channels(*child)) return channels;
   }
   return 0;
+}
+
+/// The channels with which a picture of that shape gets furthest through the model.
+int64_t fitting_channels(const Module& model, Shape shape) {
+  const auto layers_passed = [&](int64_t channels) {
+    shape[1] = channels;
+    return std::ranges::count_if(summarize(model, shape).rows,
+                                 [](const Summary::Row& row) { return row.output.has_value(); });
+  };
+  const int64_t stated = stated_channels(model);
+  const int64_t likeliest = stated >= 1 && stated <= 4 ? stated : shape[1];
+  return std::ranges::max(std::array<int64_t, 5>{likeliest, shape[1], 3, 1, 4}, {}, layers_passed);
 }
 
 }  // namespace
@@ -130,19 +143,15 @@ void ModelFile::save(const std::filesystem::path& path) const {
 }
 
 Tensor ModelFile::load_picture(const std::filesystem::path& path) const {
-  int64_t channels = fixed_channels(*model);
-  if (const auto per_channel =
-          std::ssize(picture.mean) > 1 ? std::ssize(picture.mean) : std::ssize(picture.std);
-      channels == 0 && per_channel > 1) {
-    channels = per_channel;
-  }
-  if (channels == 0 && model->parameter_count() > 0 && input_shape && input_shape->rank() == 4)
-    channels = (*input_shape)[1];
-  if (channels > 4)
-    throw InvalidArgument(fmt::format(
-        "the model takes {} channels, which no picture has; pass a .npy file", channels));
-  const Tensor loaded = tarn::load_picture(path, static_cast<int>(channels));
-  return in_file(path, [&] { return picture.apply(loaded); });
+  const auto load = [&](int64_t channels) {
+    const Tensor loaded = tarn::load_picture(path, static_cast<int>(channels));
+    return in_file(path, [&] { return picture.apply(loaded); });
+  };
+  const int64_t per_channel = std::max(std::ssize(picture.mean), std::ssize(picture.std));
+  if (per_channel > 1) return load(per_channel);
+  const Tensor own = load(0);
+  const int64_t channels = fitting_channels(*model, own.shape());
+  return channels == own.shape()[1] ? own : load(channels);
 }
 
 }  // namespace tarn::nn

@@ -83,8 +83,9 @@ Tensor PictureSettings::apply(const Tensor& picture) const {
   }
   const Shape kept = crop.empty() ? size : Shape{crop.front(), crop.back()};
   if (kept[0] > size[0] || kept[1] > size[1]) {
-    throw InvalidArgument(fmt::format("cannot crop {} from a picture of {}; set resize",
-                                      to_string(kept), to_string(size)));
+    throw InvalidArgument(
+        fmt::format("cannot crop {} from a picture of {}; resize it to at least that",
+                    to_string(kept), to_string(size)));
   }
   const Tensor dense = picture.to(Device()).to(DType::f32).to(MemoryFormat::channels_first);
   const bool in_8_bits = has_8_bits(dense);

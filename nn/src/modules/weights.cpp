@@ -20,6 +20,20 @@ NamedTensors declared(const Module& model) {
   return tensors;
 }
 
+/// Without the prefixes that PyTorch's DataParallel and torch.compile put on every path.
+NamedTensors unwrapped(const NamedTensors& given, const NamedTensors& wanted) {
+  if (given.empty() || wanted.empty()) return given;
+  for (const std::string_view prefix : {"module.", "_orig_mod."}) {
+    NamedTensors inner;
+    for (const auto& [path, tensor] : given) {
+      if (path.starts_with(prefix)) inner.emplace(path.substr(prefix.size()), tensor);
+    }
+    if (inner.size() == given.size() && !wanted.begin()->first.starts_with(prefix))
+      return unwrapped(inner, wanted);
+  }
+  return given;
+}
+
 std::vector<std::string> differences(const NamedTensors& wanted, const NamedTensors& given) {
   std::vector<std::string> lines;
   for (const auto& [path, tensor] : wanted) {
@@ -67,7 +81,7 @@ void set_weights(Module& model, const NamedTensors& tensors) {
 
 void load_weights(Module& model, const std::filesystem::path& path) {
   const NamedTensors tensors = load_safetensors(path);
-  in_file(path, [&] { set_weights(model, tensors); });
+  in_file(path, [&] { set_weights(model, unwrapped(tensors, declared(model))); });
 }
 
 void save_weights(const Module& model, const std::filesystem::path& path) {

@@ -10,6 +10,7 @@ NamedTensors weights(const Module& model);
 
 /// Each tensor takes the type and device that the model has for it: f32 on "cpu" unless `to` was
 /// called. One error lists all missing, unexpected and misshapen tensors, and then nothing changes.
+/// A tensor that needs no conversion is shared, not copied.
 void set_weights(Module& model, const NamedTensors& tensors);
 
 /// Safetensors files.
