@@ -133,10 +133,10 @@ bool Tensor::is_dense(MemoryFormat format) const {
 
 void* Tensor::raw_data() const {
   if (is_placeholder()) {
-    throw InvalidArgument(
-        fmt::format("{} is a placeholder without values; a module that reads or slices its input "
-                    "must override output_shape()",
-                    to_string(type())));
+    throw InvalidArgument(fmt::format(
+        "{} is a placeholder without values; a module that uses a tensor's own methods, "
+        "and not only the functions in tarn::nn, must override output_shape()",
+        to_string(type())));
   }
   return view_->data;
 }
