@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "backends/cuda/layers/handles.hpp"
 #include "bench/rig.hpp"
 
 #ifdef TARN_WITH_CUDNN
@@ -17,12 +18,7 @@ void check(cudaError_t status) {
 }
 
 #ifdef TARN_WITH_CUDNN
-template <class T>
-std::shared_ptr<T> make(cudnnStatus_t (*create)(T**), cudnnStatus_t (*destroy)(T*)) {
-  T* object = nullptr;
-  if (create(&object) != CUDNN_STATUS_SUCCESS) throw Error("cuDNN cannot start");
-  return {object, destroy};
-}
+using cuda::create;
 
 /// cuDNN has no 1-D pooling, so that gets a unit height.
 std::shared_ptr<cudnnTensorStruct> describe(TensorType type) {
@@ -31,7 +27,7 @@ std::shared_ptr<cudnnTensorStruct> describe(TensorType type) {
   const auto dtype = type.dtype == DType::f32   ? CUDNN_DATA_FLOAT
                      : type.dtype == DType::f16 ? CUDNN_DATA_HALF
                                                 : CUDNN_DATA_BFLOAT16;
-  auto tensor = make(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
+  auto tensor = create(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
   cudnnSetTensorNdDescriptor(tensor.get(), dtype, type.shape.rank(),
                              std::vector<int>(type.shape.begin(), type.shape.end()).data(),
                              std::vector<int>(strides.begin(), strides.end()).data());
@@ -39,7 +35,7 @@ std::shared_ptr<cudnnTensorStruct> describe(TensorType type) {
 }
 
 Call bare_cudnn(const Problem& problem) {
-  static const auto handle = make(cudnnCreate, cudnnDestroy);
+  static const auto handle = create(cudnnCreate, cudnnDestroy);
   const Pooling& pooling = problem.op.pooling;
   std::vector<int> kernel, padding, strides;
   for (const Axis& axis : std::span(pooling.axes).last(std::max(pooling.rank, 2))) {
@@ -52,7 +48,7 @@ Call bare_cudnn(const Problem& problem) {
   const auto mode = pooling.kind == PoolKind::max ? CUDNN_POOLING_MAX
                     : pooling.count_include_pad   ? CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING
                                                   : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
-  const auto windows = make(cudnnCreatePoolingDescriptor, cudnnDestroyPoolingDescriptor);
+  const auto windows = create(cudnnCreatePoolingDescriptor, cudnnDestroyPoolingDescriptor);
   cudnnSetPoolingNdDescriptor(windows.get(), mode, CUDNN_PROPAGATE_NAN,
                               static_cast<int>(kernel.size()), kernel.data(), padding.data(),
                               strides.data());
