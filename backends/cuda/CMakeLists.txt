@@ -3,7 +3,8 @@ find_package(CUDAToolkit 12.8 REQUIRED)
 
 target_sources(tarn PRIVATE
   backend.cpp compiler.cpp copy.cpp function.cpp gpu.cpp
-  pool/blocks.cpp pool/design.cpp pool/fit.cpp pool/pool.cpp pool/source.cpp pool/task.cpp)
+  pool/blocks.cpp pool/design.cpp pool/fit.cpp pool/pool.cpp pool/runner.cpp pool/source.cpp
+  pool/stages.cpp pool/task.cpp pool/tiles.cpp)
 target_link_libraries(tarn PRIVATE CUDA::cudart)
 # Not CUDA::nvrtc, with which older CMake also links the driver that a machine may lack.
 target_link_libraries(tarn PRIVATE ${CUDA_nvrtc_LIBRARY})

@@ -38,13 +38,13 @@ class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index) : gpu_(Gpu::find(index)) {
     // NVRTC is slow to start. It can do so while the GPU does, rather than in a layer's first call.
-    const auto compiler_started = std::async(std::launch::async, [&] {
-      compile({"copy.cuh", "fill<f32>"}, gpu_.architecture);
-    });
+    auto compiler_started = std::async(
+        std::launch::async, [&] { compile({"copy.cuh", "fill<f32>"}, gpu_.architecture); });
     if (const cudaError_t status = cudaInitDevice(index, 0, 0); status != cudaSuccess) {
       cudaGetLastError();
       throw Unsupported(fmt::format("cannot open {}: {}", gpu_.name, cudaGetErrorString(status)));
     }
+    compiler_started.get();
   }
 
   std::string description() const override {

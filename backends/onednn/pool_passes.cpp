@@ -16,8 +16,6 @@ Axis without_idle_taps(Axis axis) {
   return axis;
 }
 
-Axis unchanged(int64_t length) { return {.input = length, .output = length}; }
-
 /// Stages that together sum the windows of `axis`.
 std::vector<Axis> stages_of(Axis axis) {
   std::vector<Axis> stages;
@@ -42,14 +40,14 @@ std::vector<Pass> passes_for(const Pooling& pooling) {
   if (pooling.kind == PoolKind::max || taps <= longest_sum) return {whole};
 
   std::vector<Pass> passes;
-  Pass current{unchanged(whole[0].input), unchanged(whole[1].input), unchanged(whole[2].input)};
+  Pass current{Axis::idle(whole[0].input), Axis::idle(whole[1].input), Axis::idle(whole[2].input)};
   for (int i = 2; i >= 0; --i) {
-    if (whole[i] == unchanged(whole[i].input) || pooling.axes[i] == Axis{}) continue;
+    if (whole[i] == Axis::idle(whole[i].input) || pooling.axes[i] == Axis{}) continue;
     for (const Axis& stage : stages_of(whole[i])) {
       current[i] = stage;
       passes.push_back(current);
     }
-    current[i] = unchanged(whole[i].output);
+    current[i] = Axis::idle(whole[i].output);
   }
   return passes;
 }

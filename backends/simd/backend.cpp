@@ -12,12 +12,10 @@
 namespace tarn::simd {
 namespace {
 
-Line unpooled(int64_t extent) { return {{.input = extent, .output = extent}}; }
-
 /// The same pooling in longer runs: neighbouring axes that are each one window become one axis.
 Pooling joined(Pooling pooling) {
   auto& axes = pooling.axes;
-  for (int i = 1; i >= 0 && is_whole(axes[i]) && is_whole(axes[2]); --i) {
+  for (int i = 1; i >= 0 && axes[i].is_whole() && axes[2].is_whole(); --i) {
     if (axes[i].input == 1) continue;
     axes[2] = Axis::bins(axes[i].input * axes[2].input, 1);
     axes[i] = {};
@@ -39,7 +37,7 @@ Task task_for(const Pool& given, Line::Flow flow) {
   // With a few channels, only the rows of the plane are long enough for vectors.
   if (op.inner() == 1 || op.inner() >= 8) op.pooling = joined(op.pooling);
   const Pooling& pooling = op.pooling;
-  Task task{.lines = {unpooled(op.outer()), {}, {}, {}, unpooled(op.inner())}};
+  Task task{.lines = {Line{Axis::idle(op.outer())}, {}, {}, {}, Line{Axis::idle(op.inner())}}};
   for (int i = 0; i < 3; ++i) {
     Line& line = task.lines[i + 1] = {pooling.axes[i], flow};
     if (pooling.kind == PoolKind::max || pooling.divisor_override != 0) continue;
@@ -65,12 +63,12 @@ Task task_for(const Pool& given, Line::Flow flow) {
   const bool tiled = !width.adaptive && width.before == 0 && width.span() == width.kernel &&
                      width.stride == width.kernel && width.input == width.output * width.kernel;
   if (only_width && tiled && op.inner() == 1 && task.index_pitches == Extents{}) {
-    task.lines[outer_dim] = unpooled(given.y().shape.elements());
+    task.lines[outer_dim] = Line{Axis::idle(given.y().shape.elements())};
     task.lines[1] = task.lines[2] = {};
     width = Axis::bins(width.kernel, 1);
   }
   // All the cells of a whole axis have the same window, as those of a bin do.
-  if (flow == Line::backward && is_whole(width) && width.input > 1) width.adaptive = true;
+  if (flow == Line::backward && width.is_whole() && width.input > 1) width.adaptive = true;
   return task;
 }
 
@@ -86,7 +84,7 @@ std::optional<std::array<Task, 2>> in_pieces(const Task& task) {
   const Axis& width = task.lines[width_dim].axis;
   const int64_t inner = task.targets()[inner_dim];
   const int64_t windows = product(task.targets()) / inner;
-  if (!is_whole(width) || !task.lines[1].is_identity() || !task.lines[2].is_identity())
+  if (!width.is_whole() || !task.lines[1].is_identity() || !task.lines[2].is_identity())
     return std::nullopt;
   const int64_t pieces =
       std::min({enough_tiles / windows, width.input * inner / least_elements, width.input / 64});

@@ -85,9 +85,4 @@ void each_window(const Table& table, int64_t period, auto visit) {
   }
 }
 
-/// Whether the axis has one window, which is the whole input.
-inline bool is_whole(const Axis& axis) {
-  return axis.output == 1 && axis.kernel == axis.input && axis.dilation == 1 && axis.before == 0;
-}
-
 }  // namespace tarn::simd

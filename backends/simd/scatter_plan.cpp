@@ -44,7 +44,7 @@ void Scatter::choose_tile() {
     if (axis.input == 1) continue;
     const bool apart = !axis.adaptive && axis.span() <= axis.stride && axis.before == 0;
     const int64_t window = code.pitches[i] * std::min(axis.span(), axis.input);
-    unit = code.pitches[i] * (is_whole(axis) ? 1 : std::min(axis.stride, axis.input));
+    unit = code.pitches[i] * (axis.is_whole() ? 1 : std::min(axis.stride, axis.input));
     // Deeper tiles waste less, as long as there are enough of them and they are not huge.
     const int64_t wanted = std::min(outer * cells / (2 * few_tiles), largest_tile / 16);
     least = apart ? unit : std::clamp(wanted, 2 * window, 8 * window);

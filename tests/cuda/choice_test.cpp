@@ -35,10 +35,30 @@ TEST_CASE("every choice is within the GPU's limits") {
                                                              : 30'000);
     if (op.pooling.kind == PoolKind::max && op.winners == Winners::none && seed % 2 == 0)
       op.winners = Winners::saved;
+    if (seed % 11 == 0) op = testing::long_pool(seed);
     INFO(to_string(op));
-    for (const Task& task : testing::both_directions(op, seed % 4 == 0 ? 1 : 0)) {
-      if (task.backward && task.kind == PoolKind::max && task.labels == Label::none) continue;
-      check_limits(task, testing::imagined_gpu(seed % 5 < 2 ? 75 : 90), seed % 7 < 4);
+    const cuda::Gpu gpu = testing::imagined_gpu(seed % 5 < 2 ? 75 : 90);
+    for (const Task& task : stages_of(op, gpu)) check_limits(task, gpu, seed % 7 < 4);
+    if (op.pooling.kind == PoolKind::max && op.winners == Winners::none) continue;
+    for (const Task& task : stages_of(PoolBackward{op, seed % 4 == 0 ? 1.0 : 0.0}, gpu))
+      check_limits(task, gpu, seed % 7 < 4);
+  }
+}
+
+TEST_CASE("no window whose neighbours overlap much is left to a loop over all its cells") {
+  const cuda::Gpu gpu = testing::imagined_gpu(90);
+  for (const auto& [kernel, shape] : {std::pair{7, Shape{2, 8, 64, 64, 64}},
+                                      {41, Shape{2, 8, 64, 64, 64}},
+                                      {301, Shape{2, 3, 1080, 1920}},
+                                      {2001, Shape{2, 3, 48'000}}}) {
+    for (const PoolKind kind : {PoolKind::max, PoolKind::average}) {
+      const Pool op = testing::pool(kind, testing::window(kernel), {shape, DType::f16});
+      INFO(to_string(op));
+      for (const auto& stages : {stages_of(op, gpu), stages_of(PoolBackward{op}, gpu)}) {
+        for (const Task& stage : stages) CHECK(choose(stage, gpu).unrolls_windows());
+        CHECK(stages.front().dtype == DType::f16);
+        CHECK(stages.back().result_dtype == DType::f16);
+      }
     }
   }
 }

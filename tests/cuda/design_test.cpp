@@ -80,6 +80,14 @@ TEST_CASE("every design agrees with the reference") {
   testing::expect_ok(all);
 }
 
+TEST_CASE("long windows agree with the reference, also in stages") {
+  const conformance::Report report =
+      conformance::run_cases(testing::sweep({.cases = 40, .threads = 8}), [](std::uint64_t seed) {
+        return conformance::check_pool(device(), testing::long_pool(seed), seed);
+      });
+  testing::expect_ok(report);
+}
+
 TEST_CASE("a kernel for any size gives the bits of one for this size") {
   auto results = for_all_examples([](const testing::Example& example) {
     return train_once(example.op, true) == train_once(example.op, false);
@@ -92,7 +100,8 @@ TEST_CASE("a kernel for any size gives the bits of one for this size") {
 
 TEST_CASE("long sums of equal terms, whose errors do not cancel, stay within the bound") {
   const double term = 0.1F;
-  for (const auto& [length, kernel] : {std::pair{1 << 22, 1 << 22}, {3000, 1001}, {400, 101}}) {
+  for (const auto& [length, kernel] :
+       {std::pair{1 << 22, 1 << 22}, {12'000, 5001}, {9000, 4096}, {3000, 1001}, {400, 101}}) {
     const Axis windows{.kernel = kernel};
     const Pool op = testing::pool(PoolKind::average, windows, {{1, 2, length}});
     const Tensor y(op.y(), device());

@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/pool/pool.hpp"
+#include "backends/cuda/pool/runner.hpp"
+#include "backends/cuda/pool/stages.hpp"
+#include "conformance/src/harness.hpp"
 
 namespace tarn::testing {
 
@@ -63,6 +65,9 @@ inline std::vector<Example> examples() {
       {pool(average, window(5), {{1, 8, 30, 21}, f32, last}), "separable", "separable_backward"},
       {pool(average, window(17), {{3, 1, 60, 71}, f16}), "separable_staged",
        "separable_backward_staged"},
+      {pool(max, window(301), {{3, 1, 1500}, f16}), "tile_staged", "walk_staged"},
+      {pool(average, window(70, 3), {{2, 8, 400}, f32, last}), "tile", "gather"},
+      {pool(max, window(7), {{1, 67, 20, 23}, f16, last}), "separable", "walk"},
       {pool(max, bins(3), {{2, 24, 20, 13}, f16, last}), "loop", "spread"},
       {pool(average, bins(6), {{5, 3, 65, 70}, f32}), "loop_staged", "spread_staged"},
       {pool(max, bins(7), {{9, 5, 18, 25}, f16}), "loop_staged", "spread_staged"},
@@ -75,6 +80,32 @@ inline std::vector<Example> examples() {
        "spread_staged"},
       {pool(lp, window(3, 2), {{2, 3, 12, 9}, f32}), "loop", "loop+spread"},
   };
+}
+
+/// Long windows along one axis or several, with idle axes among them. Many go in stages.
+inline Pool long_pool(std::uint64_t seed) {
+  conformance::Dice dice(seed);
+  const int rank = dice.pick({1, 2, 2, 3});
+  const PoolKind kind = dice.pick({PoolKind::max, PoolKind::average});
+  Pool op{
+      .pooling = {.kind = kind, .rank = rank, .count_include_pad = dice.pick({false, true})},
+      .x = {{dice.pick({1, 2}), dice.pick({1, 3, 8, 17})},
+            dice.pick({DType::f32, DType::f32, DType::f16, DType::f16, DType::bf16, DType::f64}),
+            dice.pick({MemoryFormat::channels_first, MemoryFormat::channels_last})}};
+  for (Axis& axis : op.pooling.pooled_axes()) {
+    axis = rank == 1   ? window(dice.pick({33, 64, 201, 1000, 4096}), dice.pick({1, 1, 2, 3, 4}))
+           : rank == 2 ? window(dice.pick({1, 3, 9, 35, 150, 300}), dice.pick({1, 1, 1, 2}))
+                       : window(dice.pick({1, 5, 7, 9, 40}), dice.pick({1, 1, 1, 2}));
+    axis.input = rank == 1   ? dice.pick({50, 333, 900})
+                 : rank == 2 ? dice.pick({19, 30, 41})
+                             : dice.pick({9, 12});
+    axis = Axis::sliding(axis, dice.pick({false, true}));
+    op.x.shape.push_back(axis.input);
+  }
+  if (kind == PoolKind::average) op.pooling.divisor_override = dice.pick({0, 0, 0, 7});
+  if (kind == PoolKind::max)
+    op.winners = dice.pick({Winners::none, Winners::saved, Winners::saved, Winners::indices_i32});
+  return op;
 }
 
 /// Stands in for a card of that compute capability.

@@ -46,7 +46,8 @@ Pool split_pool() { return testing::pool(PoolKind::max, testing::bins(1), {{1, 2
 TEST_SUITE_BEGIN("runtime");
 
 TEST_CASE("200 image sizes through one layer cause a handful of compilations") {
-  for (const Axis& windows : {testing::window(3, 2), testing::bins(1), testing::bins(7)}) {
+  for (const Axis& windows :
+       {testing::window(3, 2), testing::window(7), testing::bins(1), testing::bins(7)}) {
     const int64_t before = cuda::compilations();
     for (int64_t i = 0; i < 200; ++i) {
       device().plan(
@@ -134,6 +135,7 @@ TEST_CASE("a layer's first call takes under a second" * doctest::test_suite("fir
        {testing::pool(PoolKind::max, window(3, 2), {{2, 8, 32, 56, 56}, DType::f16}),
         testing::pool(PoolKind::max, window(3), {{2, 8, 16, 56, 56}, DType::f32, last}),
         testing::pool(PoolKind::max, window(13), {{2, 8, 19, 19}, DType::f16}),
+        testing::pool(PoolKind::max, window(5), {{2, 8, 32, 56, 56}, DType::f16}),
         testing::pool(PoolKind::average, window(31), {{2, 1, 352, 352}})}) {
     for (const Op& direction : {Op(op), Op(PoolBackward{op})}) {
       const auto start = std::chrono::steady_clock::now();

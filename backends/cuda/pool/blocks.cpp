@@ -18,6 +18,9 @@ constexpr double staged_run_cost = 384;
 constexpr int64_t line_bytes = 128;
 constexpr int64_t long_run_bytes = 4 * line_bytes;
 
+/// Global memory moves in pieces of this size.
+constexpr int64_t sector_bytes = 32;
+
 /// The copy engine's barrier comes first in shared memory.
 constexpr int64_t barrier_bytes = line_bytes;
 
@@ -268,7 +271,14 @@ class Search {
       int64_t slice = design_.slice_bytes / size_of(task_.dtype);
       if (design_.team_size() > 1)
         slice = std::min(slice, room / (design_.lanes_are_planes ? design_.lanes : 1));
-      for (; slice < task_.inner(); slice *= 2) choices.push_back(slice);
+      // Channels that fill no whole sectors have no alignment to keep, so their slices are even.
+      const bool is_ragged = task_.inner() * size_of(task_.dtype) % sector_bytes != 0;
+      const int64_t step = design_.lanes_are_planes ? 1 : design_.lanes;
+      for (; slice < task_.inner(); slice *= 2) {
+        const int64_t even =
+            round_up(ceil_div(task_.inner(), ceil_div(task_.inner(), slice)), step);
+        choices.push_back(is_ragged ? even : slice);
+      }
       choices.push_back(task_.inner());
     } else if (axis == design_.split_axis) {
       const int64_t cells = reach(task_.axes[axis]);

@@ -52,6 +52,7 @@ struct Design {
   bool gathers() const { return method == Method::gather || method == Method::walk; }
   bool unrolls_windows() const { return slides() || gathers(); }
   bool two_passes() const { return method == Method::separable || method == Method::walk; }
+  bool walks_along(int axis) const { return method == Method::walk && is_early[axis]; }
   bool is_staged() const { return stages_sources || stages_targets; }
   int lane_axis() const { return lanes_are_planes ? outer : channel; }
   int64_t team_size() const { return team[depth] * team[height] * team[width]; }
@@ -68,7 +69,10 @@ struct Design {
 /// The design for a task. It always fits the GPU.
 Design choose(const Task& task, const Gpu& gpu);
 
-/// The same for a kernel that takes the image size as an argument, and for one that has it as a
+/// The last step of `choose`: sets the tile and the team.
+void share_among_threads(Design& design, const Task& task);
+
+/// The design for a kernel that takes the image size as an argument, and for one that has it as a
 /// constant, which also heeds TARN_CUDA_TUNE. Their results have the same bits.
 Design for_any_size(Design design, const Task& task);
 Design fitted(const Design& general, const Task& task, const Gpu& gpu);

@@ -1,12 +1,12 @@
 #include "backends/cuda/pool/pool.hpp"
 
-#include <cmath>
+#include <future>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <set>
 
-#include "tarn/error.hpp"
+#include "backends/cuda/pool/runner.hpp"
+#include "backends/cuda/pool/stages.hpp"
 
 namespace tarn::cuda {
 namespace pool {
@@ -21,10 +21,11 @@ class SizeRation {
   bool allows(const Task& task, const Variant& fixed) {
     Layer layer{static_cast<int64_t>(task.kind),
                 static_cast<int64_t>(task.dtype),
+                static_cast<int64_t>(task.result_dtype),
                 static_cast<int64_t>(task.labels),
                 task.backward ? 1 : 0,
                 task.channels,
-                task.inner()};
+                task.inner() > 1 ? 1 : 0};
     // The windows of loops may follow the size, so they do not tell layers apart.
     for (const Axis& axis : task.axes) {
       if (fixed.design.unrolls_windows())
@@ -50,153 +51,100 @@ Kernel rationed_kernel(const Task& task, const Gpu& gpu) {
   return kernel_of(task, ration->allows(task, fixed) ? fixed : variant_of(task, gpu, false), gpu);
 }
 
-/// How many blocks share each window.
-int64_t count_parts(const Task& task, const Variant& variant, const Gpu& gpu) {
-  const Design& design = variant.design;
-  const int64_t length = reach(task.axes[design.split_axis]);
-  const auto cells = static_cast<double>(task.product(covered));
-  const double batches_each = cells / static_cast<double>(design.team_size() * loop_batch);
-  const int64_t to_fit = ceil_div(length, variant.blocks.part_length);
-  const auto to_keep_sums_short = static_cast<int64_t>(batches_each / std::sqrt(cells));
-  const int64_t to_fill_gpu =
-      std::min(4 * gpu.multiprocessors / variant.blocks.boxes(task.planes()),
-               static_cast<int64_t>(batches_each / 2));
-  return std::min(length, std::max({to_fit, to_keep_sums_short, to_fill_gpu}));
+/// They compile side by side, so that a first call does not wait for each in turn.
+std::vector<Kernel> kernels_of(const std::vector<Task>& tasks, const Gpu& gpu) {
+  std::vector<std::future<Kernel>> others;
+  for (const Task& task : std::span(tasks).subspan(1))
+    others.push_back(std::async(std::launch::async, rationed_kernel, task, gpu));
+  std::vector<Kernel> kernels{rationed_kernel(tasks[0], gpu)};
+  for (std::future<Kernel>& other : others) kernels.push_back(other.get());
+  return kernels;
 }
 
-bool is_aligned(const void* pointer, int64_t bytes) {
-  return (reinterpret_cast<std::uintptr_t>(pointer) &
-          (std::min<int64_t>(bytes, chunk_bytes) - 1)) == 0;
+/// Puts `bytes` behind the `used` ones of a buffer, and returns where they start.
+int64_t append(int64_t& used, int64_t bytes) {
+  const int64_t start = round_up(used, scratch_alignment);
+  used = start + bytes;
+  return start;
 }
 
-class LazyFunction {
- public:
-  LazyFunction(Gpu gpu, Source source) : gpu_(std::move(gpu)), source_(std::move(source)) {}
+template <class Void>
+Void* advanced(Void* pointer, int64_t bytes) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  return static_cast<Byte*>(pointer) + bytes;
+}
 
-  const Function& get() {
-    const std::scoped_lock lock(mutex_);
-    return function_ ? *function_ : function_.emplace(gpu_, source_);
-  }
-
- private:
-  Gpu gpu_;
-  Source source_;
-  std::mutex mutex_;
-  std::optional<Function> function_;
+struct Stage {
+  Kernel kernel;
+  /// Where its result and its own scratch lie in the scratch, and its winners in the saved bytes.
+  int64_t result_at = 0;
+  int64_t scratch_at = 0;
+  int64_t winners_at = 0;
 };
 
-class Runner {
- public:
-  Runner(const Task& task, const Variant& variant, const Gpu& gpu)
-      : launch(task, variant, gpu),
-        task_(task),
-        vector_lanes_(variant.design.lanes_are_planes ? 1 : variant.design.lanes),
-        geometry_(variant.geometry_argument(task)),
-        function_(gpu, variant.source(task)),
-        unaligned_(std::make_shared<LazyFunction>(gpu, variant.source(task, false))) {}
-
-  Launch launch;
-
-  void operator()(const Buffers& buffers) const {
-    Call call = launch.call;
-    call.source = buffers.in[0];
-    call.target = buffers.out[0];
-    call.winners = task_.backward ? buffers.in[1] : buffers.out[1];
-    call.x = buffers.in[2];
-    call.partials = buffers.scratch;
-
-    const Function& function = takes_vectors(call) ? function_ : unaligned_->get();
-    function.launch(launch.grid, buffers.stream, call, geometry_.front());
-    if (call.parts == 1) return;
-    Grid boxes = launch.grid;
-    boxes.blocks /= call.parts;
-    call.finishing = true;
-    function.launch(boxes, buffers.stream, call, geometry_.front());
+void run_in_turn(const std::vector<Stage>& stages, bool backward, const Buffers& buffers) {
+  const void* source = buffers.in[0];
+  for (const Stage& stage : stages) {
+    void* target =
+        &stage == &stages.back() ? buffers.out[0] : advanced(buffers.scratch, stage.result_at);
+    stage.kernel.run({{source, backward ? advanced(buffers.in[1], stage.winners_at) : nullptr},
+                      {target, backward ? nullptr : advanced(buffers.out[1], stage.winners_at)},
+                      advanced(buffers.scratch, stage.scratch_at),
+                      buffers.stream});
+    source = target;
   }
+}
 
- private:
-  bool takes_vectors(const Call& call) const {
-    const int64_t bytes = vector_lanes_ * size_of(task_.dtype);
-    return is_aligned(call.source, bytes) && is_aligned(call.target, bytes) &&
-           (task_.labels == Label::none ||
-            is_aligned(call.winners, vector_lanes_ * task_.winner_bytes));
+Kernel chained(const std::vector<Task>& tasks, Winners winners, const Gpu& gpu) {
+  const std::vector<Kernel> kernels = kernels_of(tasks, gpu);
+  const bool backward = tasks[0].backward;
+  Kernel whole;
+  std::vector<Stage> stages;
+  for (const Kernel& kernel : kernels) {
+    whole.name += (stages.empty() ? "" : "+") + kernel.name;
+    stages.push_back(
+        {.kernel = kernel, .scratch_at = append(whole.scratch_bytes, kernel.scratch_bytes)});
   }
-
-  Task task_;
-  int64_t vector_lanes_;
-  std::vector<std::int32_t> geometry_;
-  Function function_;
-  /// Pointers that break vectors are rare, so their kernel waits until it is needed.
-  std::shared_ptr<LazyFunction> unaligned_;
-};
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    if (i + 1 < tasks.size())
+      stages[i].result_at = append(whole.scratch_bytes, tasks[i].result_bytes());
+    // Winners lie in the order of the forward pass.
+    const std::size_t saver = backward ? tasks.size() - 1 - i : i;
+    if (winners == Winners::saved)
+      stages[saver].winners_at = append(whole.saved_bytes, tasks[saver].winners_bytes());
+  }
+  whole.run = kernels[0].run;
+  if (stages.size() > 1) whole.run = std::bind_front(run_in_turn, stages, backward);
+  return whole;
+}
 
 /// Finds the norms again, into scratch, and then spreads the gradient.
 Kernel lp_gradient(const PoolBackward& op, const Gpu& gpu) {
-  const Task task(op);
-  const Kernel norms = rationed_kernel(Task::norms_of(op.forward), gpu);
-  const Kernel spread = rationed_kernel(task, gpu);
-  const int64_t norms_bytes = round_up(task.outputs() * task.winner_bytes, scratch_alignment);
-  const auto run = [=](const Buffers& buffers) {
-    auto* scratch = static_cast<std::byte*>(buffers.scratch);
-    norms.run({{buffers.in[1]}, {scratch}, scratch + norms_bytes, buffers.stream});
-    spread.run({{buffers.in[0], scratch, buffers.in[1]}, buffers.out, nullptr, buffers.stream});
+  const Task norms = Task::norms_of(op.forward);
+  const std::vector<Kernel> kernels = kernels_of({norms, Task(op)}, gpu);
+  Kernel whole{.name = kernels[0].name + "+" + kernels[1].name,
+               .run = {},
+               .scratch_bytes = norms.result_bytes()};
+  const int64_t rest_at = append(whole.scratch_bytes, kernels[0].scratch_bytes);
+  whole.run = [kernels, rest_at](const Buffers& buffers) {
+    const void* dy = buffers.in[0];
+    const void* x = buffers.in[1];
+    kernels[0].run({{x}, {buffers.scratch}, advanced(buffers.scratch, rest_at), buffers.stream});
+    kernels[1].run({{dy, buffers.scratch, x}, buffers.out, nullptr, buffers.stream});
   };
-  return {.name = norms.name + "+" + spread.name,
-          .run = run,
-          .scratch_bytes = norms_bytes + norms.scratch_bytes};
+  return whole;
 }
 
 }  // namespace
-
-Variant variant_of(const Task& task, const Gpu& gpu, bool fixed) {
-  const Design chosen = choose(task, gpu);
-  const Design design = fixed ? fitted(chosen, task, gpu) : for_any_size(chosen, task);
-  return {design, cut_into_blocks(task, design), fixed};
-}
-
-Launch::Launch(const Task& task, const Variant& variant, const Gpu& gpu)
-    : call{.planes = task.planes(), .scale = task.scale, .factor = task.factor} {
-  const Blocks& blocks = variant.blocks;
-  if (variant.design.split_axis != outer) {
-    const int64_t length = reach(task.axes[variant.design.split_axis]);
-    call.part_length = ceil_div(length, count_parts(task, variant, gpu));
-    call.parts = static_cast<int>(ceil_div(length, call.part_length));
-  }
-  grid = {checked_mul(blocks.boxes(task.planes()), call.parts),
-          static_cast<int>(blocks.geometry.threads), static_cast<int>(blocks.shared_bytes)};
-  if (call.parts > 1)
-    scratch_bytes = grid.blocks * blocks.tiles * middle_bytes(task, variant.design);
-}
-
-Kernel kernel_of(const Task& task, const Variant& variant, const Gpu& gpu) {
-  const Runner runner(task, variant, gpu);
-  if (runner.launch.grid.blocks > Grid::most_blocks) {
-    throw Unsupported("this pooling needs more blocks than a GPU can launch; split the batch");
-  }
-  return {.name = variant.design.name(task) + (runner.launch.call.parts > 1 ? "_split" : ""),
-          .run = runner,
-          .scratch_bytes = runner.launch.scratch_bytes};
-}
-
 }  // namespace pool
 
-namespace {
-
-Kernel with_saved_bytes(Kernel kernel, const Pool& op) {
-  const pool::Task task(op);
-  if (op.winners == Winners::saved) kernel.saved_bytes = task.outputs() * task.winner_bytes;
-  return kernel;
-}
-
-}  // namespace
-
 Kernel kernel_for(const Gpu& gpu, const Pool& op) {
-  return with_saved_bytes(pool::rationed_kernel(pool::Task(op), gpu), op);
+  return pool::chained(pool::stages_of(op, gpu), op.winners, gpu);
 }
 
 Kernel kernel_for(const Gpu& gpu, const PoolBackward& op) {
   if (op.forward.pooling.kind == PoolKind::lp) return pool::lp_gradient(op, gpu);
-  return with_saved_bytes(pool::rationed_kernel(pool::Task(op), gpu), op.forward);
+  return pool::chained(pool::stages_of(op, gpu), op.forward.winners, gpu);
 }
 
 }  // namespace tarn::cuda

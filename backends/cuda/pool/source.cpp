@@ -10,6 +10,13 @@ namespace {
 /// Longer sums of gradients could stray too far in f32.
 constexpr int64_t most_terms_in_f32 = 32;
 
+bool sums_in_f64(const Task& task, const Design& design) {
+  if (design.method == Method::walk)
+    return task.any([](const Axis& axis) { return overlap(axis) > 2 * most_terms_in_f32; });
+  return design.method == Method::spread &&
+         (task.kind == PoolKind::lp || task.product(overlap) > most_terms_in_f32);
+}
+
 using Words = std::array<int64_t, sizeof(Geometry) / sizeof(int64_t)>;
 
 std::string spell(const Geometry& geometry, bool wide) {
@@ -50,8 +57,7 @@ Source Variant::source(const Task& task, bool aligned) const {
   constexpr std::array kinds{"average", "max", "lp"};
   constexpr std::array labels{"none", "tap", "index"};
   const bool wide = task.needs_64_bits();
-  const bool sums_in_f64 = design.method == Method::spread &&
-                           (task.kind == PoolKind::lp || task.product(overlap) > most_terms_in_f32);
+
   const auto taps = [&](int a) {
     const Axis axis = design.unrolls_windows() ? task.axes[a] : Axis{};
     return fmt::format("{{{},{},{},{},{}}}", axis.kernel, axis.stride, axis.dilation,
@@ -68,7 +74,7 @@ Source Variant::source(const Task& task, bool aligned) const {
   alias("Element", to_string(task.dtype));
   alias("Result", to_string(task.result_dtype));
   alias("Winner", winner_type(task));
-  alias("Total", sums_in_f64 ? "f64" : "Wide<Element>");
+  alias("Total", sums_in_f64(task, design) ? "f64" : "Wide<Element>");
   alias("Index", wide ? "i64" : "i32");
   source.prelude += "#include \"geometry.cuh\"\n#include \"settings.cuh\"\n";
   source.prelude += "using namespace tarn::cuda::pool;\n";
@@ -96,9 +102,13 @@ Source Variant::source(const Task& task, bool aligned) const {
   constant("bool bulk", design.bulk);
   const int64_t threads = fixed ? blocks.geometry.threads : design.threads;
   constant("int most_threads", threads);
-  // A size that is not fixed takes more registers, and 0 leaves their number to the compiler.
+  // A size that is not fixed takes more registers, so 0 leaves their number to the compiler. Only
+  // the large blocks of two passes lose more by running alone than by spilling.
+  const bool limits_registers =
+      fixed || (design.two_passes() && (task.backward || design.is_staged()));
   const int64_t resident = std::min<int64_t>(1024, 65536 / design.registers);
-  constant("int least_blocks", fixed ? std::clamp<int64_t>(resident / threads, 1, 16) : 0);
+  constant("int least_blocks",
+           limits_registers ? std::clamp<int64_t>(resident / threads, 1, 16) : 0);
   constant("int middle_bytes", middle_bytes(task, design));
 
   constant("bool fixed", fixed);

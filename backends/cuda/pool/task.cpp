@@ -1,19 +1,33 @@
 #include "backends/cuda/pool/task.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace tarn::cuda::pool {
 namespace {
 
-Axis untouched(int64_t extent) { return {.input = extent, .output = extent}; }
+bool is_idle(const Axis& axis) { return axis == Axis::idle(axis.input); }
 
 /// A window over whole rows is one run of cells, in the same order.
 void merge_whole_axes(Task& task) {
   auto& axes = task.axes;
-  for (; task.rank > 1 && is_whole(axes[height]) && is_whole(axes[width]); --task.rank) {
+  for (; task.rank > 1 && axes[height].is_whole() && axes[width].is_whole(); --task.rank) {
     axes[width] = Axis::bins(axes[height].input * axes[width].input, 1);
     axes[height] = axes[depth];
     axes[depth] = {};
+  }
+}
+
+/// Outside the pooled axes, an idle one is so many planes. Inside them it is so many channels,
+/// which spares a tall window its rim.
+void merge_idle_axes(Task& task) {
+  auto& axes = task.axes;
+  for (; task.rank > 1 && is_idle(axes[channel - task.rank]); --task.rank)
+    axes[outer] = Axis::idle(task.planes() * std::exchange(axes[channel - task.rank], {}).input);
+  if (axes[depth].kernel < 5 && axes[height].kernel <= 16) return;
+  for (; task.rank > 1 && is_idle(axes[width]); --task.rank) {
+    axes[channel] = Axis::idle(task.inner() * axes[width].input);
+    axes[width] = std::exchange(axes[height], std::exchange(axes[depth], {}));
   }
 }
 
@@ -52,10 +66,12 @@ Task::Task(const Pool& op)
       channels(op.x.shape.rank() >= rank + 2 ? op.x.shape[1] : 1),
       counts_padding(op.pooling.count_include_pad),
       lp_exponent(kind == PoolKind::lp ? op.pooling.p : 1) {
-  axes[outer] = untouched(op.outer());
+  axes[outer] = Axis::idle(op.outer());
   std::ranges::copy(op.pooling.axes, axes.begin() + depth);
-  axes[channel] = untouched(op.inner());
+  axes[channel] = Axis::idle(op.inner());
   merge_whole_axes(*this);
+  // Indices count through every pooled axis.
+  if (op.winners == Winners::none || op.winners == Winners::saved) merge_idle_axes(*this);
   choose_labels(*this, op.winners);
   choose_divisor(*this, op.pooling);
 }

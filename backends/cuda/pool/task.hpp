@@ -27,7 +27,7 @@ struct Task {
   DType dtype;
   DType result_dtype;
   std::array<Axis, axis_count> axes{};
-  /// The pooled axes that remain once those that a window spans whole are merged.
+  /// The pooled axes that remain once whole and idle ones are merged away.
   int rank;
   /// Axis 1 of the tensor, in either layout. It tells layers with equal windows apart.
   int64_t channels;
@@ -47,6 +47,11 @@ struct Task {
   int64_t sources(int axis) const { return backward ? axes[axis].output : axes[axis].input; }
   int64_t targets(int axis) const { return backward ? axes[axis].input : axes[axis].output; }
   int64_t outputs() const { return planes() * inner() * product(&Axis::output); }
+  int64_t winners_bytes() const { return outputs() * winner_bytes; }
+  int64_t result_bytes() const {
+    return planes() * inner() * product(backward ? &Axis::input : &Axis::output) *
+           size_of(result_dtype);
+  }
 
   /// Whether the axis has one cell at any image size.
   bool is_unit(int axis) const {
@@ -70,14 +75,6 @@ inline int64_t covered(const Axis& axis) {
 inline int64_t overlap(const Axis& axis) {
   if (axis.adaptive) return ceil_div(axis.output, axis.input) + 1;
   return std::min(axis.output, ceil_div(axis.kernel, axis.dilation == 1 ? axis.stride : 1));
-}
-
-inline bool is_whole(const Axis& axis) {
-  return axis.output == 1 && axis.kernel == axis.input && axis.dilation == 1 && axis.before == 0;
-}
-
-inline bool is_identity(const Axis& axis) {
-  return axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output && axis.before == 0;
 }
 
 }  // namespace tarn::cuda::pool

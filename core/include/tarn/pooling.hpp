@@ -39,9 +39,14 @@ struct Axis {
   /// Checks the sliding window that `wanted` describes, and works out its `output`.
   static Axis sliding(Axis wanted, bool ceil_mode = false);
   static Axis bins(int64_t input, int64_t output);
+  /// An axis that is passed on as it is.
+  static Axis idle(int64_t length) { return {.input = length, .output = length}; }
 
   /// The cells from a window's first tap to its last.
   int64_t span() const { return dilation * (kernel - 1) + 1; }
+
+  /// Whether there is one window, which is the whole input.
+  bool is_whole() const { return output == 1 && kernel == input && dilation == 1 && before == 0; }
 
   /// How far the last window reaches past the declared padding.
   int64_t overhang() const {

@@ -4,6 +4,12 @@
 
 #include "array.cuh"
 
+/// `if_later` where the later value beats the earlier one, which keeps a tie.
+template <class T, class Tap>
+Tap pick_winner(T earlier, T later, Tap if_earlier, Tap if_later) {
+  return !(later <= earlier) & (earlier == earlier) ? if_later : if_earlier;
+}
+
 template <class T>
 T larger(T a, T b) {
 #if __CUDA_ARCH__ >= 800
@@ -12,13 +18,7 @@ T larger(T a, T b) {
     return a;
   }
 #endif
-  return a != a || b != b ? a + b : fmax(a, b);
-}
-
-/// `if_later` where the later value beats the earlier one, which keeps a tie.
-template <class T, class Tap>
-Tap pick_winner(T earlier, T later, Tap if_earlier, Tap if_later) {
-  return !(later <= earlier) && earlier == earlier ? if_later : if_earlier;
+  return pick_winner(a, b, a, b);
 }
 
 /// Two f16 or bf16 values, whose taps are the halves of one word too.

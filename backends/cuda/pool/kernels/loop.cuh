@@ -80,6 +80,7 @@ inline Partial merge_share(const Block& block, const Place& output, Index member
       const bool is_short_row = row.is.kernel <= loop_batch * team[width];
       const bool present =
           (is_short_row && tap + team[width] <= surely_present) || tap < count[width];
+      if (fixed && i * team[width] >= row.is.kernel) return padding();
       return block.source.load(place, present, padding());
     });
     Partial batch = partial_of(cells[0]);

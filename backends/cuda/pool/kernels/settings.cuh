@@ -16,6 +16,9 @@ enum class Label : char {
   index,
 };
 
+/// The most taps of an axis that a thread holds at once. A longer window takes them in a loop.
+inline constexpr int most_unrolled_taps = 32;
+
 /// The windows of one axis, for kernels that unroll them.
 struct Taps {
   int kernel = 1;

@@ -5,41 +5,73 @@
 
 #include "partial.cuh"
 
-/// Merges `count` cells, `step` apart. Long sums go in halves, which keeps their error small.
-template <int count, int step = 1, class Cell>
-Cell merge_all(const Cell* cells) {
-  if constexpr (count > 16) {
-    return merge(merge_all<count / 2, step>(cells),
-                 merge_all<count - count / 2, step>(cells + count / 2 * step));
+/// Merges `count` cells, `step` apart. Long sums go in parts, which keeps their error small.
+template <int count, int step = 1, class Cells>
+auto merge_all(const Cells& cell, int first) {
+  if constexpr (count > most_unrolled_taps) {
+    constexpr int part = count > 1024 ? 32 : 16;
+    constexpr int odd_ones = (count - 1) % part + 1;
+    auto total = merge_all<odd_ones, step>(cell, first);
+#pragma unroll 1
+    for (int i = odd_ones; i < count; i += part)
+      total = merge(total, merge_all<part, step>(cell, first + i * step));
+    return total;
+  } else if constexpr (count > 16) {
+    const auto half = merge_all<count / 2, step>(cell, first);
+    return merge(half, merge_all<count - count / 2, step>(cell, first + count / 2 * step));
   } else {
-    Cell total = cells[0];
-    unrolled<count - 1>([&](int i) { total = merge(total, cells[(i + 1) * step]); });
+    auto total = cell(first);
+    unrolled<count - 1>([&](int i) { total = merge(total, cell(first + (i + 1) * step)); });
     return total;
   }
 }
 
 /// Van Herk's method. Each window of a run is a suffix of the first one plus a prefix of the cells
-/// after it: three merges for any kernel size, in order, and nothing is subtracted.
-template <int kernel, int run, int count, class Cell>
-Array<Cell, count> merge_shared(const Cell* cells) {
-  Array<Cell, count> results;
+/// after it: about three merges for any kernel size, in order, and nothing is subtracted.
+template <int kernel, int stride, int run, int count, class Cells>
+auto merge_shared(const Cells& cell) {
+  Array<decltype(cell(0)), count> results;
   unrolled<(count + run - 1) / run>([&](int which) {
     const int start = which * run;
-    Cell suffix = merge_all<kernel - run + 1>(cells + start + run - 1);
+    auto suffix = merge_all<kernel - (run - 1) * stride>(cell, (start + run - 1) * stride);
     unrolled<run>([&](int back) {
       const int i = start + run - 1 - back;
-      if (back > 0) suffix = merge(cells[i], suffix);
+      if (back > 0) suffix = merge(merge_all<stride>(cell, i * stride), suffix);
       if (i < count) results[i] = suffix;
     });
-    Cell prefix;
+    decltype(suffix) prefix;
     unrolled<run - 1>([&](int step) {
       const int i = start + 1 + step;
       if (i >= count) return;
-      prefix = step == 0 ? cells[i + kernel - 1] : merge(prefix, cells[i + kernel - 1]);
+      const auto next = merge_all<stride>(cell, (i - 1) * stride + kernel);
+      prefix = step == 0 ? next : merge(prefix, next);
       results[i] = merge(results[i], prefix);
     });
   });
   return results;
+}
+
+/// The results of `count` neighbouring windows. Their cells are read once and held, unless there
+/// are too many, and then only one run needs each.
+template <Pass pass, int axis, int count, class Read>
+auto merge_windows(const Read& read) {
+  constexpr Taps window = taps_of(pass, axis);
+  if constexpr (window.kernel > most_unrolled_taps) {
+    return merge_shared<window.kernel, window.stride, window.run, count>(read);
+  } else {
+    // A single window has no use for the cells between its taps.
+    constexpr int step = count == 1 ? window.dilation : 1;
+    constexpr int length = ((count - 1) * window.stride + window.span() - 1) / step + 1;
+    const auto cells = generate<length>([&](int i) { return read(i * step); });
+    const auto held = [&](int i) { return cells.items[i]; };
+    if constexpr (window.run > 1) {
+      return merge_shared<window.kernel, window.stride, window.run, count>(held);
+    } else {
+      return generate<count>([&](int i) {
+        return merge_all<window.kernel, window.dilation / step>(held, i * window.stride);
+      });
+    }
+  }
 }
 
 /// The results of a tile's windows along one axis, from `fetch(0)` onwards.
@@ -47,15 +79,12 @@ template <Pass pass, int axis, class Fetch>
 auto slide(const Block& block, const Place& first, const Fetch& fetch) {
   constexpr Taps window = taps_of(pass, axis);
   constexpr int count = tile_of(pass, axis);
-  using Cell = decltype(fetch(0));
   if constexpr (window.kernel == 1) {
     return generate<count>([&](int i) { return fetch(i * window.stride); });
   } else {
     // While merging, taps count from the tile's first cell.
-    constexpr int step = count == 1 ? window.dilation : 1;
-    auto cells = generate<((count - 1) * window.stride + window.span() - 1) / step + 1>([&](int n) {
-      const int i = n * step;
-      Cell cell = fetch(i);
+    auto results = merge_windows<pass, axis, count>([&](int i) {
+      auto cell = fetch(i);
       if constexpr (labels != Label::none) {
         // Padding ties with -inf, so it stands for the first real cell that follows it.
         const Index to_real = block.axes[axis].taps_in(first[axis].shortfall(i));
@@ -63,16 +92,6 @@ auto slide(const Block& block, const Place& first, const Fetch& fetch) {
       }
       return cell;
     });
-
-    Array<Cell, count> results;
-    if constexpr (window.run > 1) {
-      results = merge_shared<window.kernel, window.run, count>(cells.items);
-    } else {
-      unrolled<count>([&](int i) {
-        results[i] =
-            merge_all<window.kernel, window.dilation / step>(cells.items + i * window.stride);
-      });
-    }
     if constexpr (labels != Label::none) {
       unrolled<count>([&](int i) {
         shift_taps(results[i], -(i * window.stride / window.dilation) * tap_pitch(axis));

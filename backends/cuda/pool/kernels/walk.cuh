@@ -56,7 +56,7 @@ void walk(const Block& block, const Collected& collected, const Place& first) {
   constexpr int batches = (most_windows - 1) / (stages_sources ? 11 : 32) + 1;
   constexpr int batch = (most_windows + batches - 1) / batches;
   const Span windows = axis.covering({begin, end});
-  Array<Value, lanes> sum{};
+  Array<Total, lanes> sum{};
   Array<u32, lanes> last{};
 #pragma unroll(batches > 2 ? 1 : 2)
   for (int done = 0; done < most_windows; done += batch) {
@@ -84,7 +84,7 @@ void walk(const Block& block, const Collected& collected, const Place& first) {
         return view[first] + view.lane_offset(lane) +
                row * u32(view.pitch[walked] * view.cell_bytes);
       };
-      write_if(ours, cell_in(collected.sums), sum[lane]);
+      write_if(ours, cell_in(collected.sums), Value(sum[lane]));
       const u32 rest = tap - rows_down * row_taps;
       if (row_taps > 1) store_if<1>(ours, cell_in(collected.winners), &rest);
     });
