@@ -7,6 +7,9 @@
 namespace tarn::bench {
 namespace {
 
+/// Of a latency row, before the device is waited for.
+constexpr int calls_per_round = 100;
+
 /// The first channels of the first image, or the last of the last, in f64 on the reference.
 Tensor corner(const Tensor& tensor, int64_t channels, bool last) {
   const int64_t image = last ? tensor.shape()[0] - 1 : 0;
@@ -98,11 +101,16 @@ Timing Bench::measure(const Cell& cell) {
   }
   timing.ours = time(workload, ours);
 
-  if (const Call peer = with_peer_ ? rig_->peer(problem) : Call()) {
-    problem.y[0] = Tensor::full(op.y(), 0, device_);
-    peer(0);
-    // Only y: peers differ in who takes the gradient of a tie.
-    if (is_right(workload, problem.x[0], {}, problem.y[0], {})) timing.peer = time(workload, peer);
+  const Call peer = with_peer_ ? rig_->peer(problem) : Call();
+  if (!peer) return timing;
+  problem.y[0] = Tensor::full(op.y(), 0, device_);
+  peer(0);
+  // Only y: peers differ in who takes the gradient of a tie.
+  if (!is_right(workload, problem.x[0], {}, problem.y[0], {})) return timing;
+  if (workload.is_latency) {
+    std::tie(timing.ours, timing.peer) = wall_times(ours, peer, device_, calls_per_round);
+  } else {
+    timing.peer = time(workload, peer);
   }
   return timing;
 }
@@ -122,7 +130,7 @@ std::vector<Tensor> Bench::random_sets(const TensorType& type) {
 }
 
 double Bench::time(const Workload& workload, const Call& call) {
-  return workload.is_latency ? wall_time(call, device_, 100) : rig_->time(call);
+  return workload.is_latency ? wall_time(call, device_, calls_per_round) : rig_->time(call);
 }
 
 double Bench::time_copy(const Workload& workload, int64_t bytes) {

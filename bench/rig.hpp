@@ -44,4 +44,8 @@ double median(std::vector<double> values);
 /// idle.
 double wall_time(const Call& call, const Device& device, int calls_per_round);
 
+/// The same for two calls. Their rounds alternate, so that a busy host slows both alike.
+std::pair<double, double> wall_times(const Call& first, const Call& second, const Device& device,
+                                     int calls_per_round);
+
 }  // namespace tarn::bench
