@@ -77,7 +77,8 @@ Binary compile(const Source& source, int architecture, bool portable) {
   const bool exact = known == architecture && !portable;
   const std::string target = fmt::format("-arch={}_{}", exact ? "sm" : "compute", known);
   // Only an explicit fma fuses, so that results do not depend on what the optimiser saw.
-  const std::array options{target.c_str(), "-std=c++20", "-default-device", "-minimal", "-fmad=false"};
+  const std::array options{target.c_str(), "-std=c++20", "-default-device", "-minimal",
+                           "-fmad=false"};
   if (nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     throw Error(fmt::format("cannot compile {} in {}:\n{}\n{}", source.kernel, source.file,
                             source.prelude,
