@@ -39,6 +39,17 @@ std::string_view find_exif(std::string_view file) {
   return {};
 }
 
+/// Whether a JPEG lacks its end marker. Newer versions of stb would make up the missing rows.
+bool is_cut_jpeg(std::string_view file) {
+  constexpr std::size_t start_of_scan = 0xffda;
+  if (!file.starts_with("\xff\xd8")) return false;
+  // A thumbnail in the segments before the scan has an end marker of its own.
+  std::size_t at = 2;
+  while (number_at(file, at, 1) == 0xff && number_at(file, at, 2) != start_of_scan)
+    at += number_at(file, at + 1, 1) == 0xff ? 1 : 2 + number_at(file, at + 2, 2);
+  return file.find("\xff\xd9", at) == std::string_view::npos;
+}
+
 /// How the camera was held: 1 to 8, where 1 is upright.
 int orientation_in(std::string_view exif) {
   constexpr std::size_t orientation_tag = 0x112;
@@ -100,6 +111,7 @@ Tensor load_picture(const std::filesystem::path& path, int channels) {
           fmt::format("a picture has 1 to 4 channels, but {} are needed", channels));
     }
     const std::string bytes = read_file(path, most_picture_bytes);
+    if (is_cut_jpeg(bytes)) throw InvalidArgument("it is not a whole JPEG picture (it ends early)");
     return upright(stb::decode(bytes, channels), orientation_in(find_exif(bytes)));
   });
 }
