@@ -141,6 +141,12 @@ TEST_SUITE("model_files") {
               .shape()[1] == 4);
   }
 
+  TEST_CASE("input_shape gives a picture's channels where the layers leave them open") {
+    const ModelFile file = ModelFile::from_json(R"({"type": "Linear", "in_features": 3,
+        "out_features": 1, "input_shape": [1, 3, 2, 3]})");
+    CHECK(file.load_picture("tests/data/rgba.png").shape() == Shape{1, 3, 2, 3});
+  }
+
   TEST_CASE("a null argument leaves its layer out of a list") {
     const ModelFile file = ModelFile::from_json(R"({"type": "Unit", "then": null, "blocks":
         {"Unit": {"type": "Sequential", "layers": [{"type": "ReLU"}, "$then"]}}})");

@@ -73,13 +73,14 @@ std::string place_of(const Module& module, const std::string& path) {
 
 Running::Running(const Module& module) : module_(module), caller_(innermost) {
   if (recorder != nullptr) {
+    const std::string own_path = path();
     recorder->graph.calls.push_back({{.name = module.name(),
-                                      .path = path(),
+                                      .path = own_path,
                                       .type = module.shown_type(),
                                       .settings = display_settings(module, false),
                                       .depth = recorder->depth++,
                                       .parameters = module.parameter_count()},
-                                     place_of(module, path())});
+                                     place_of(module, own_path)});
     outer_call_ = std::exchange(recorder->call, recorder->graph.calls.size() - 1);
   }
   innermost = this;

@@ -98,15 +98,24 @@ int64_t stated_channels(const Module& module) {
 }
 
 /// The channels with which a picture of that shape gets furthest through the model.
-int64_t fitting_channels(const Module& model, Shape shape) {
-  const auto layers_passed = [&](int64_t channels) {
+int64_t fitting_channels(const ModelFile& file, Shape shape) {
+  int64_t stated = stated_channels(*file.model);
+  if (stated == 0 && file.model->parameter_count() > 0 && file.input_shape &&
+      file.input_shape->rank() == 4)
+    stated = (*file.input_shape)[1];
+  const int64_t own = shape[1];
+  int64_t best = own;
+  int64_t most_passed = -1;
+  for (const int64_t channels : std::array<int64_t, 5>{stated, own, 3, 1, 4}) {
+    if (channels < 1 || channels > 4) continue;
     shape[1] = channels;
-    return std::ranges::count_if(summarize(model, shape).rows,
-                                 [](const Summary::Row& row) { return row.output.has_value(); });
-  };
-  const int64_t stated = stated_channels(model);
-  const int64_t likeliest = stated >= 1 && stated <= 4 ? stated : shape[1];
-  return std::ranges::max(std::array<int64_t, 5>{likeliest, shape[1], 3, 1, 4}, {}, layers_passed);
+    const Summary summary = summarize(*file.model, shape);
+    if (summary.error.empty()) return channels;
+    const int64_t passed = std::ranges::count_if(
+        summary.rows, [](const Summary::Row& row) { return row.output.has_value(); });
+    if (passed > most_passed) std::tie(best, most_passed) = std::pair(channels, passed);
+  }
+  return best;
 }
 
 }  // namespace
@@ -150,7 +159,7 @@ Tensor ModelFile::load_picture(const std::filesystem::path& path) const {
   const int64_t per_channel = std::max(std::ssize(picture.mean), std::ssize(picture.std));
   if (per_channel > 1) return load(per_channel);
   const Tensor own = load(0);
-  const int64_t channels = fitting_channels(*model, own.shape());
+  const int64_t channels = fitting_channels(*this, own.shape());
   return channels == own.shape()[1] ? own : load(channels);
 }
 
