@@ -42,7 +42,7 @@ std::vector<Pass> passes_for(const Pooling& pooling) {
   std::vector<Pass> passes;
   Pass current{Axis::idle(whole[0].input), Axis::idle(whole[1].input), Axis::idle(whole[2].input)};
   for (int i = 2; i >= 0; --i) {
-    if (whole[i] == Axis::idle(whole[i].input) || pooling.axes[i] == Axis{}) continue;
+    if (whole[i].is_idle() || pooling.axes[i] == Axis{}) continue;
     for (const Axis& stage : stages_of(whole[i])) {
       current[i] = stage;
       passes.push_back(current);

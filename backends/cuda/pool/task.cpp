@@ -6,8 +6,6 @@
 namespace tarn::cuda::pool {
 namespace {
 
-bool is_idle(const Axis& axis) { return axis == Axis::idle(axis.input); }
-
 /// A window over whole rows is one run of cells, in the same order.
 void merge_whole_axes(Task& task) {
   auto& axes = task.axes;
@@ -22,10 +20,10 @@ void merge_whole_axes(Task& task) {
 /// which spares a tall window its rim.
 void merge_idle_axes(Task& task) {
   auto& axes = task.axes;
-  for (; task.rank > 1 && is_idle(axes[channel - task.rank]); --task.rank)
+  for (; task.rank > 1 && axes[channel - task.rank].is_idle(); --task.rank)
     axes[outer] = Axis::idle(task.planes() * std::exchange(axes[channel - task.rank], {}).input);
   if (axes[depth].kernel < 5 && axes[height].kernel <= 16) return;
-  for (; task.rank > 1 && is_idle(axes[width]); --task.rank) {
+  for (; task.rank > 1 && axes[width].is_idle(); --task.rank) {
     axes[channel] = Axis::idle(task.inner() * axes[width].input);
     axes[width] = std::exchange(axes[height], std::exchange(axes[depth], {}));
   }

@@ -45,6 +45,8 @@ struct Axis {
   /// The cells from a window's first tap to its last.
   int64_t span() const { return dilation * (kernel - 1) + 1; }
 
+  bool is_idle() const { return *this == idle(input); }
+
   /// Whether there is one window, which is the whole input.
   bool is_whole() const { return output == 1 && kernel == input && dilation == 1 && before == 0; }
 
