@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "backends/cuda/gpu.hpp"
 #include "backends/cuda/layers/handles.hpp"
 #include "bench/rig.hpp"
 
@@ -13,9 +14,7 @@
 namespace tarn::bench {
 namespace {
 
-void check(cudaError_t status) {
-  if (status != cudaSuccess) throw Error(cudaGetErrorString(status));
-}
+using cuda::check;
 
 #ifdef TARN_WITH_CUDNN
 using cuda::create;
@@ -77,34 +76,34 @@ class CudaRig final : public Rig {
   explicit CudaRig(const Device& device) {
     // The events and the peer must be on the GPU that holds the tensors.
     cudaPointerAttributes where{};
-    check(cudaPointerGetAttributes(&where, device.allocate(1).get()));
-    check(cudaSetDevice(where.device));
-    for (cudaEvent_t& event : events_) check(cudaEventCreate(&event));
+    check(cudaPointerGetAttributes(&where, device.allocate(1).get()), "find the GPU");
+    check(cudaSetDevice(where.device), "select the GPU");
+    for (cudaEvent_t& event : events_) check(cudaEventCreate(&event), "create an event");
   }
 
   double time(const Call& call) override {
     // Slow peers get fewer rounds. The first warms up, and lets the host run ahead of the device.
     call(0);
     const auto start = std::chrono::steady_clock::now();
-    check(cudaDeviceSynchronize());
+    check(cudaDeviceSynchronize(), "finish a call");
     const bool is_slow = std::chrono::steady_clock::now() - start > std::chrono::milliseconds(3);
     const std::span events = std::span(events_).first(is_slow ? 2 : events_.size());
     for (cudaEvent_t event : events) {
       for (int set = 0; set < rotation; ++set) call(set);
-      check(cudaEventRecord(event));
+      check(cudaEventRecord(event), "record an event");
     }
-    check(cudaEventSynchronize(events.back()));
+    check(cudaEventSynchronize(events.back()), "finish the calls");
     std::vector<double> times;
     for (std::size_t i = 1; i < events.size(); ++i) {
       float milliseconds = 0;
-      check(cudaEventElapsedTime(&milliseconds, events_[i - 1], events_[i]));
+      check(cudaEventElapsedTime(&milliseconds, events_[i - 1], events_[i]), "read a time");
       times.push_back(milliseconds * 1000.0 / rotation);
     }
     return median(times);
   }
 
   void copy(void* to, const void* from, int64_t bytes) override {
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice));
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice), "copy");
   }
 
   std::string peer_name() const override { return "cudnn"; }
