@@ -14,9 +14,12 @@ void expect_complete(const conformance::Report& report) {
 }  // namespace
 
 TEST_SUITE("pooling") {
-  TEST_CASE("the known cases hold") {
-    conformance::Report report = conformance::known_cases(device(), DType::f32, sweep().threads);
-    expect_complete(report += conformance::known_cases(device(), DType::f64, sweep().threads));
+  TEST_CASE("the known cases hold in f32") {
+    expect_complete(conformance::known_cases(device(), DType::f32, sweep().threads));
+  }
+
+  TEST_CASE("the known cases hold in f64") {
+    expect_complete(conformance::known_cases(device(), DType::f64, sweep().threads));
   }
 
   TEST_CASE("random pooling agrees with the reference") {
