@@ -25,7 +25,7 @@ class Plan {
   std::span<const TensorType> outputs() const;
 
   /// Checks the tensors and runs, on the plan's stream or, if it has none, on the first output's.
-  /// Given `scratch_bytes()` of scratch, it allocates nothing.
+  /// Given `scratch_bytes()` of scratch, pooling allocates nothing.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
            const Tensor& scratch = {}) const;
   void run(std::initializer_list<Tensor> inputs, std::initializer_list<Tensor> outputs,

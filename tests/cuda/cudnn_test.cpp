@@ -8,7 +8,7 @@
 using namespace tarn;
 using namespace tarn::testing;
 
-TEST_SUITE_BEGIN("networks");
+TEST_SUITE_BEGIN("cudnn");
 
 TEST_CASE("two threads run one model, and one executable, on two streams at once") {
   if (skip_suite_unless(accepts(InnerProduct{1, 1, 1}), "it needs cuDNN")) return;
@@ -56,6 +56,44 @@ TEST_CASE("f32 means f32, unless TF32 is asked for") {
   };
   CHECK(error(false) < 1e-4);
   CHECK(error(true) < 2e-2);
+}
+
+TEST_CASE("a tuned convolution gives the same bits wherever its tensors start") {
+  const Axis rows = Axis::sliding({.input = 13, .kernel = 3, .before = 1, .after = 1});
+  const Axis columns =
+      Axis::sliding({.input = 5, .kernel = 3, .stride = 2, .before = 1, .after = 1});
+  const Conv op{.batch = 3,
+                .in_channels = 40,
+                .out_channels = 64,
+                .groups = 2,
+                .axes = {rows, columns},
+                .dtype = DType::bf16,
+                .free_lanes = true,
+                .activation = {Activation::relu}};
+  if (skip_suite_unless(accepts(op), "it needs cuDNN")) return;
+  const Plan plan = device().plan(op);
+  const Tensor weight = plan.pack(Tensor::random(op.weight_shape(), device(), op.dtype));
+
+  const auto shifted = [](const TensorType& type, int64_t elements) {
+    const auto memory = device().allocate(type.bytes() + elements * size_of(type.dtype));
+    const Tensor tensor =
+        Tensor::borrow(static_cast<std::byte*>(memory.get()) + elements * size_of(type.dtype), type,
+                       device(), memory);
+    tensor.copy_from(Tensor::random(type.shape, device(), type.dtype));
+    return tensor;
+  };
+  const auto result = [&](int64_t x_shift, int64_t bias_shift, int64_t y_shift) {
+    const Tensor y = shifted(plan.outputs()[0], y_shift);
+    plan.run({shifted(plan.inputs()[0], x_shift), weight, shifted(plan.inputs()[2], bias_shift)},
+             {y});
+    return y.to_vector();
+  };
+  const std::vector<float> wanted = result(0, 0, 0);
+  for (const int64_t shift : {1, 2, 4}) {
+    CHECK(result(shift, 0, 0) == wanted);
+    CHECK(result(0, shift, 0) == wanted);
+    CHECK(result(0, 0, shift) == wanted);
+  }
 }
 
 TEST_SUITE_END();
