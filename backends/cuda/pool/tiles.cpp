@@ -21,17 +21,22 @@ Extents tile_of(int64_t deep, int64_t high, int64_t wide) { return {1, deep, hig
 
 bool is_deep(const Task& task) { return task.axes[depth].kernel > task.axes[depth].stride; }
 
+/// Labels and gradients take more code for each window, and so longer to compile.
+Extents deep_tile(const Task& task) {
+  return tile_of(2, task.labels == Label::none && !task.backward ? 4 : 2, 1);
+}
+
 Extents vector_tile(const Design& design, const Task& task) {
   const int64_t along = !is_strided(task) ? 4 : design.gathers() ? 1 : 2;
   if (task.rank == 1) return tile_of(1, 1, along);
   if (is_strided(task)) return tile_of(1, along, 1);
   if (is_dilated(task.axes[width])) return tile_of(1, design.gathers() ? 4 : 8, 1);
-  return is_deep(task) ? tile_of(2, 4, 1) : tile_of(1, 4, 2);
+  return is_deep(task) ? deep_tile(task) : tile_of(1, 4, 2);
 }
 
 Extents staged_tile(const Design& design, const Task& task) {
   if (task.rank == 1) return tile_of(1, 1, is_strided(task) ? 3 : 7);
-  if (is_deep(task)) return tile_of(2, 4, 1);
+  if (is_deep(task)) return deep_tile(task);
   if (is_strided(task))
     return tile_of(1, design.gathers() ? std::min<int64_t>(4, 8 / task.axes[height].stride) : 8, 1);
   const bool reaches_far =

@@ -7,12 +7,21 @@
 using Unsigned = Bits<sizeof(Index)>;
 using Coordinates = Array<Index, axis_count>;
 
+constexpr bool is_visited(int axis, int first, int last) {
+  return (axis - first) * (axis - last) <= 0 && !is_unit[axis];
+}
+
 /// Calls `visit` for each axis from `first` to `last`, up or down, that has more than one cell.
-/// With a loop in its place, kernels take twice as long to compile.
+/// It is spelt out because kernels take longer to compile with recursion, and twice as long with a
+/// loop.
 template <int first, int last, class Visit>
 void for_axes(const Visit& visit) {
-  if constexpr (!is_unit[first]) visit(first);
-  if constexpr (first != last) for_axes<first + (first < last ? 1 : -1), last>(visit);
+  constexpr int step = first < last ? 1 : -1;
+  if constexpr (is_visited(first, first, last)) visit(first);
+  if constexpr (is_visited(first + step, first, last)) visit(first + step);
+  if constexpr (is_visited(first + 2 * step, first, last)) visit(first + 2 * step);
+  if constexpr (is_visited(first + 3 * step, first, last)) visit(first + 3 * step);
+  if constexpr (is_visited(first + 4 * step, first, last)) visit(first + 4 * step);
 }
 
 /// For `number` >= 0.
