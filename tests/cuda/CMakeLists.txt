@@ -1,12 +1,10 @@
 find_package(CUDAToolkit REQUIRED)
 
-tarn_test_program(cuda choice_test.cpp compile_test.cpp cudnn_test.cpp design_test.cpp
-  runtime_test.cpp)
+tarn_test_program(cuda choice_test.cpp compile_test.cpp design_test.cpp runtime_test.cpp)
 target_link_libraries(tarn-cuda-tests PRIVATE CUDA::cudart)
 
 tarn_test(cuda.without-gpu cuda cpu --test-suite=without-gpu)
 tarn_test(cuda.runtime cuda cuda --test-suite=runtime)
-tarn_test(cuda.cudnn cuda cuda --test-suite=cudnn)
 tarn_test(cuda.designs cuda cuda --test-suite=designs)
 
 # The code for older GPUs, on whichever one there is.
@@ -18,3 +16,9 @@ endforeach()
 tarn_test(cuda.first-call cuda cuda --test-suite=first-call)
 set_property(TEST cuda.first-call APPEND PROPERTY ENVIRONMENT CUDA_CACHE_DISABLE=1)
 set_property(TEST cuda.first-call PROPERTY RUN_SERIAL ON)
+
+if(TARN_WITH_CUDNN)
+  target_sources(tarn-cuda-tests PRIVATE cudnn_test.cpp)
+  target_link_libraries(tarn-cuda-tests PRIVATE CUDNN::cudnn)
+  tarn_test(cuda.cudnn cuda cuda --test-suite=cudnn)
+endif()

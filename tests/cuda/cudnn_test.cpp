@@ -3,15 +3,29 @@
 #include <tarn/tarn.hpp>
 #include <thread>
 
+#include "backends/cuda/layers/cudnn_conv.hpp"
 #include "support/testing.hpp"
 
 using namespace tarn;
 using namespace tarn::testing;
 
+namespace {
+
+/// The same random values each time, `elements` past an aligned address.
+Tensor shifted(const TensorType& type, int64_t elements) {
+  const int64_t bytes = elements * size_of(type.dtype);
+  const auto memory = device().allocate(bytes + type.bytes());
+  Tensor tensor =
+      Tensor::borrow(static_cast<std::byte*>(memory.get()) + bytes, type, device(), memory);
+  tensor.copy_from(Tensor::random(type.shape, device(), type.dtype));
+  return tensor;
+}
+
+}  // namespace
+
 TEST_SUITE_BEGIN("cudnn");
 
 TEST_CASE("two threads run one model, and one executable, on two streams at once") {
-  if (skip_suite_unless(accepts(InnerProduct{1, 1, 1}), "it needs cuDNN")) return;
   nn::AnyModule model = nn::ModelFile::load("tests/devices/small_network.json").model;
   nn::randomize_weights(*model, 1);
   const Shape shape{16, 3, 33, 30};
@@ -43,7 +57,6 @@ TEST_CASE("two threads run one model, and one executable, on two streams at once
 }
 
 TEST_CASE("f32 means f32, unless TF32 is asked for") {
-  if (skip_suite_unless(accepts(InnerProduct{1, 1, 1}), "it needs cuDNN")) return;
   nn::Sequential net;
   net.add(nn::Conv2dConfig{.in_channels = 64, .out_channels = 64, .kernel_size = 3}.init());
   net.add(nn::LinearConfig{.in_features = 64, .out_features = 64}.init());
@@ -58,42 +71,43 @@ TEST_CASE("f32 means f32, unless TF32 is asked for") {
   CHECK(error(true) < 2e-2);
 }
 
-TEST_CASE("a tuned convolution gives the same bits wherever its tensors start") {
-  const Axis rows = Axis::sliding({.input = 13, .kernel = 3, .before = 1, .after = 1});
-  const Axis columns =
-      Axis::sliding({.input = 5, .kernel = 3, .stride = 2, .before = 1, .after = 1});
+TEST_CASE("each method of a convolution gives the same bits wherever its tensors start") {
+  const cuda::Gpu gpu = cuda::Gpu::find(0);
+  const Axis rows{.input = 13, .kernel = 3, .before = 1, .after = 1};
+  const Axis columns{.input = 5, .kernel = 3, .stride = 2, .before = 1, .after = 1};
   const Conv op{.batch = 3,
                 .in_channels = 40,
                 .out_channels = 64,
                 .groups = 2,
-                .axes = {rows, columns},
-                .dtype = DType::bf16,
-                .free_lanes = true,
+                .axes = {Axis::sliding(rows), Axis::sliding(columns)},
+                .dtype = gpu.architecture >= 80 ? DType::bf16 : DType::f16,
+                .x_lanes = 40,
+                .y_lanes = 64,
                 .activation = {Activation::relu}};
-  if (skip_suite_unless(accepts(op), "it needs cuDNN")) return;
-  const Plan plan = device().plan(op);
-  const Tensor weight = plan.pack(Tensor::random(op.weight_shape(), device(), op.dtype));
+  const cuda::CudnnConv convolution(gpu, op, MemoryFormat::channels_last);
+  const Tensor weight = Tensor::random(op.weight_shape(), device(), op.dtype);
 
-  const auto shifted = [](const TensorType& type, int64_t elements) {
-    const auto memory = device().allocate(type.bytes() + elements * size_of(type.dtype));
-    const Tensor tensor =
-        Tensor::borrow(static_cast<std::byte*>(memory.get()) + elements * size_of(type.dtype), type,
-                       device(), memory);
-    tensor.copy_from(Tensor::random(type.shape, device(), type.dtype));
-    return tensor;
-  };
-  const auto result = [&](int64_t x_shift, int64_t bias_shift, int64_t y_shift) {
-    const Tensor y = shifted(plan.outputs()[0], y_shift);
-    plan.run({shifted(plan.inputs()[0], x_shift), weight, shifted(plan.inputs()[2], bias_shift)},
-             {y});
-    return y.to_vector();
-  };
-  const std::vector<float> wanted = result(0, 0, 0);
-  for (const int64_t shift : {1, 2, 4}) {
-    CHECK(result(shift, 0, 0) == wanted);
-    CHECK(result(0, shift, 0) == wanted);
-    CHECK(result(0, 0, shift) == wanted);
+  int fused = 0;
+  for (const cuda::CudnnConv::Method& method : convolution.methods()) {
+    const auto scratch = device().allocate(method.workspace_bytes);
+    const auto result = [&](int64_t x_shift, int64_t bias_shift, int64_t y_shift) {
+      const Tensor x = shifted(op.x(), x_shift);
+      const Tensor bias = shifted({{op.out_channels}, op.dtype}, bias_shift);
+      const Tensor y = shifted(op.y(), y_shift);
+      const Buffers buffers{
+          {x.raw_data(), weight.raw_data(), bias.raw_data()}, {y.raw_data()}, scratch.get()};
+      return convolution.run(method, buffers) == CUDNN_STATUS_SUCCESS ? y.to_vector()
+                                                                      : std::vector<float>();
+    };
+    const std::vector<float> wanted = result(0, 0, 0);
+    if (method.fused && !wanted.empty()) ++fused;
+    for (const int64_t shift : {1, 2, 4}) {
+      CHECK(result(shift, 0, 0) == wanted);
+      CHECK(result(0, shift, 0) == wanted);
+      CHECK(result(0, 0, shift) == wanted);
+    }
   }
+  CHECK(fused > 0);
 }
 
 TEST_SUITE_END();

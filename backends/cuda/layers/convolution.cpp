@@ -1,5 +1,4 @@
-// Brings any Conv into the form that cuDNN takes: symmetric padding, one memory format, and aligned
-// pointers.
+// Brings any Conv into the form that cuDNN takes: symmetric padding, and one memory format.
 
 #include <fmt/core.h>
 
@@ -62,31 +61,6 @@ Kernel padding_kernel(const Gpu& gpu, const Conv& op, const TensorType& padded) 
           }};
 }
 
-/// The buffer itself if it is aligned to 16 bytes, and else a copy. Some of cuDNN's kernels fault
-/// on less, which would leave the GPU unusable.
-std::shared_ptr<void> aligned(const void* buffer, int64_t bytes, cudaStream_t stream) {
-  if (reinterpret_cast<std::uintptr_t>(buffer) % 16 == 0)
-    return {std::shared_ptr<void>(), const_cast<void*>(buffer)};
-  void* copy = nullptr;
-  check(cudaMallocAsync(&copy, bytes, stream), "allocate");
-  std::shared_ptr<void> owner(copy, [stream](void* memory) { cudaFreeAsync(memory, stream); });
-  check(cudaMemcpyAsync(copy, buffer, bytes, cudaMemcpyDeviceToDevice, stream), "copy");
-  return owner;
-}
-
-void run_aligned(const CudnnConv& cudnn, const CudnnConv::Method& method, const Conv& op,
-                 const Buffers& given) {
-  auto* stream = native(given.stream);
-  const auto x = aligned(given.in[0], op.x().bytes(), stream);
-  const auto bias = aligned(given.in[2], op.out_channels * size_of(op.dtype), stream);
-  const auto y = aligned(given.out[0], op.y().bytes(), stream);
-  check_cudnn(
-      cudnn.run(method, {{x.get(), given.in[1], bias.get()}, {y.get()}, given.scratch, stream}));
-  if (y.get() == given.out[0]) return;
-  check(cudaMemcpyAsync(given.out[0], y.get(), op.y().bytes(), cudaMemcpyDeviceToDevice, stream),
-        "copy");
-}
-
 }  // namespace
 
 Prepared convolution(Backend& backend, const Gpu& gpu, const Conv& asked) {
@@ -121,7 +95,7 @@ Prepared convolution(Backend& backend, const Gpu& gpu, const Conv& asked) {
                         pad.run({.in = {buffers.in[0]}, .out = {x}, .stream = buffers.stream});
                         buffers.in[0] = x;
                       }
-                      run_aligned(*cudnn, method, even, buffers);
+                      check_cudnn(cudnn->run(method, buffers));
                     },
                 .scratch_bytes = padded_at + (pad.run ? padded.bytes() : 0),
                 .rearranged = op};

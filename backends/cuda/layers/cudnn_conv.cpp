@@ -13,6 +13,18 @@ int as_int(int64_t value) { return static_cast<int>(value); }
 
 cudnnHandle_t cudnn_handle(int gpu) { return handle_of(gpu, cudnnCreate, cudnnDestroy); }
 
+/// The buffer itself if it is aligned to 16 bytes, and else a copy. Some of cuDNN's kernels fault
+/// on less, which would leave the GPU unusable.
+std::shared_ptr<void> aligned(const void* buffer, int64_t bytes, cudaStream_t stream) {
+  if (reinterpret_cast<std::uintptr_t>(buffer) % 16 == 0)
+    return {std::shared_ptr<void>(), const_cast<void*>(buffer)};
+  void* copy = nullptr;
+  check(cudaMallocAsync(&copy, bytes, stream), "allocate");
+  std::shared_ptr<void> owner(copy, [stream](void* memory) { cudaFreeAsync(memory, stream); });
+  check(cudaMemcpyAsync(copy, buffer, bytes, cudaMemcpyDeviceToDevice, stream), "copy");
+  return owner;
+}
+
 }  // namespace
 
 void check_cudnn(cudnnStatus_t status) {
@@ -87,6 +99,21 @@ std::vector<CudnnConv::Method> CudnnConv::methods() const {
 }
 
 cudnnStatus_t CudnnConv::run(const Method& method, const Buffers& buffers) const {
+  auto* stream = native(buffers.stream);
+  const auto x = aligned(buffers.in[0], op_.x().bytes(), stream);
+  const auto bias = aligned(buffers.in[2], op_.out_channels * size_of(op_.dtype), stream);
+  const auto y = aligned(buffers.out[0], op_.y().bytes(), stream);
+  const cudnnStatus_t status = run_aligned(
+      method, {{x.get(), buffers.in[1], bias.get()}, {y.get()}, buffers.scratch, stream});
+  if (y.get() != buffers.out[0]) {
+    check(
+        cudaMemcpyAsync(buffers.out[0], y.get(), op_.y().bytes(), cudaMemcpyDeviceToDevice, stream),
+        "copy");
+  }
+  return status;
+}
+
+cudnnStatus_t CudnnConv::run_aligned(const Method& method, const Buffers& buffers) const {
   auto* handle = cudnn_handle(gpu_);
   check_cudnn(cudnnSetStream(handle, native(buffers.stream)));
   const float one = 1;

@@ -23,9 +23,12 @@ class CudnnConv {
 
   /// What cuDNN offers, its own best guess first. A fused method may still fail when it runs.
   std::vector<Method> methods() const;
+  /// Only the weight and the scratch must be aligned to more than an element.
   cudnnStatus_t run(const Method& method, const Buffers& buffers) const;
 
  private:
+  cudnnStatus_t run_aligned(const Method& method, const Buffers& buffers) const;
+
   int gpu_;
   Conv op_;
   Kernel finish_;
