@@ -2,7 +2,7 @@
 
 #include "backends/builtin.hpp"
 #include "backends/onednn/kernels.hpp"
-#include "backends/onednn/versions.hpp"
+#include "backends/onednn/primitive.hpp"
 
 namespace tarn::onednn {
 namespace {
@@ -15,6 +15,7 @@ class OneDnn final : public HostBackend {
   }
 
   Prepared prepare(const Op& op) override {
+    const GrantedThreads granted;
     try {
       return std::visit(Overloaded{[&](const Fill&) { return HostBackend::prepare(op); },
                                    [&](const Copy&) { return HostBackend::prepare(op); },

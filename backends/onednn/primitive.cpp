@@ -1,6 +1,21 @@
 #include "backends/onednn/primitive.hpp"
 
+#include <omp.h>
+
+#include <algorithm>
+
 namespace tarn::onednn {
+
+GrantedThreads::GrantedThreads() : threads_(omp_get_max_threads()), dynamic_(omp_get_dynamic()) {
+  omp_set_dynamic(0);
+  omp_set_num_threads(
+      std::min(threads_, omp_get_max_active_levels() == 0 ? 1 : omp_get_thread_limit()));
+}
+
+GrantedThreads::~GrantedThreads() {
+  omp_set_num_threads(threads_);
+  omp_set_dynamic(dynamic_);
+}
 
 Primitive::Primitive(const dnnl::primitive_desc_base& description)
     : description_(description), primitive_(description.get()) {}
@@ -17,6 +32,7 @@ void Primitive::operator()(std::initializer_list<Argument> arguments, void* scra
   };
   for (const Argument& argument : arguments) bind(argument.role, argument.data);
   bind(DNNL_ARG_SCRATCHPAD, scratch);
+  const GrantedThreads granted;
   dnnl::stream stream(engine());
   primitive_.execute(stream, memories);
   stream.wait();

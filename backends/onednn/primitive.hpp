@@ -14,6 +14,20 @@ using Tag = dnnl::memory::format_tag;
 /// oneDNN 2.6 computes some offsets in 32 bits, so no call gets a tensor this large.
 inline constexpr int64_t most_call_bytes = int64_t{1} << 31;
 
+/// For a scope, has OpenMP ask for only as many threads as it is sure to grant. oneDNN divides its
+/// work among those that it asks for, and would leave the share of a missing one undone.
+class GrantedThreads {
+ public:
+  GrantedThreads();
+  ~GrantedThreads();
+  GrantedThreads(const GrantedThreads&) = delete;
+  GrantedThreads& operator=(const GrantedThreads&) = delete;
+
+ private:
+  int threads_;
+  int dynamic_;
+};
+
 /// A primitive that runs on raw pointers, from any thread.
 class Primitive {
  public:

@@ -1,3 +1,5 @@
+#include <omp.h>
+
 #include <atomic>
 #include <cmath>
 #include <tarn/tarn.hpp>
@@ -75,6 +77,20 @@ TEST_SUITE("networks") {
         Tensor::full({{1, 1, 1, 30}}, NAN, device()));
     CHECK(distance(nn::compile(network.model, device(), x.type()).forward(x), network.expected(x)) <
           5e-5);
+  }
+
+  TEST_CASE("a result is whole when OpenMP grants fewer threads than were asked for") {
+    if (has_no_networks()) return;
+    const Tensor x = Tensor::random({8, 512}, device());
+    const Tensor weight = Tensor::random({1000, 512}, device());
+    const Tensor expected = nn::linear(x.to(Device("reference")), weight.to(Device("reference")));
+    // The settings end with the thread.
+    std::jthread([&] {
+      omp_set_num_threads(2 * omp_get_num_procs());
+      omp_set_dynamic(1);
+      CHECK(distance(nn::linear(x, weight), expected) < 1e-3);
+      CHECK(omp_get_dynamic() == 1);
+    }).join();
   }
 
   TEST_CASE("eight threads share a model and an executable") {
