@@ -122,6 +122,12 @@ TEST_SUITE("model_files") {
     }
   }
 
+  TEST_CASE("the colour of a transparent pixel does not bleed into a resized picture") {
+    const Tensor grey_and_alpha = Tensor::from({1, 2, 1, 2}, {1, 0, 0, 1});
+    CHECK(PictureSettings{.resize = {1, 1}}.apply(grey_and_alpha).to_vector() ==
+          std::vector<float>{0, 128.0F / 255});
+  }
+
   TEST_CASE(
       "a picture is resized, cropped and normalised, with the channels that the model takes") {
     const PictureSettings halve{.resize = {2}, .crop = {1, 2}, .mean = {1}, .std = {2}};

@@ -59,6 +59,38 @@ Tensor resize_rows(const Tensor& picture, int64_t length, int64_t kept, bool in_
   return result;
 }
 
+/// Sets each colour to `change(colour, alpha)`. The last channel is alpha.
+void change_colours(const Tensor& picture, const auto& change) {
+  const int64_t cells = picture.shape()[2] * picture.shape()[3];
+  const int64_t colours = picture.shape().elements() - cells;
+  auto* values = picture.data<float>();
+  for (int64_t i = 0; i < colours; ++i) values[i] = change(values[i], values[colours + i % cells]);
+}
+
+Tensor resized(const Tensor& picture, const Shape& size, const Shape& kept) {
+  const bool in_8_bits = has_8_bits(picture);
+  const auto resize = [&](const Tensor& given) {
+    return resize_rows(resize_rows(given, size[1], kept[1], in_8_bits), size[0], kept[0],
+                       in_8_bits);
+  };
+  const Shape& shape = picture.shape();
+  const bool has_alpha = shape[1] == 2 || shape[1] == 4;
+  if (!has_alpha || size == Shape{shape[2], shape[3]}) return resize(picture);
+
+  // Colours count by their alpha, so that those of transparent pixels do not bleed.
+  const auto level = [](float value) { return std::round(value * 255); };
+  const Tensor weighted = picture.clone();
+  change_colours(weighted, [&](float colour, float alpha) {
+    return in_8_bits ? level(colour * alpha) / 255 : colour * alpha;
+  });
+  Tensor result = resize(weighted);
+  change_colours(result, [&](float colour, float alpha) {
+    if (alpha == 0) return colour;
+    return in_8_bits ? std::floor(255 * level(colour) / level(alpha)) / 255 : colour / alpha;
+  });
+  return result;
+}
+
 double for_channel(const std::vector<double>& values, int64_t channel, int64_t channels,
                    double otherwise) {
   if (values.size() > 1 && std::ssize(values) != channels) {
@@ -88,11 +120,7 @@ Tensor PictureSettings::apply(const Tensor& picture) const {
                     to_string(kept), to_string(size)));
   }
   const Tensor dense = picture.to(Device()).to(DType::f32).to(MemoryFormat::channels_first);
-  const bool in_8_bits = has_8_bits(dense);
-  Tensor result = resize.empty() && crop.empty()
-                      ? dense.clone()
-                      : resize_rows(resize_rows(dense, size[1], kept[1], in_8_bits), size[0],
-                                    kept[0], in_8_bits);
+  Tensor result = resize.empty() && crop.empty() ? dense.clone() : resized(dense, size, kept);
 
   const int64_t cells = kept.elements();
   for (int64_t channel = 0; channel < shape[1]; ++channel) {
