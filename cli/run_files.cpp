@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tarn/nn/layers.hpp>
 #include <tarn/nn/pool_module.hpp>
 
 #include "core/src/files/file.hpp"
@@ -35,6 +36,9 @@ bool holds_picture(const fs::path& path) {
 /// Of the first layer that has spatial axes, or 0.
 int spatial_rank(const nn::Module& module) {
   if (const auto* pool = dynamic_cast<const nn::PoolModule*>(&module)) return pool->rank();
+  if (dynamic_cast<const nn::Conv2d*>(&module) != nullptr ||
+      dynamic_cast<const nn::BatchNorm2d*>(&module) != nullptr)
+    return 2;
   for (const nn::AnyModule& child : module.children()) {
     if (const int rank = spatial_rank(*child)) return rank;
   }

@@ -92,6 +92,13 @@ TEST_SUITE("cli") {
         R"({"type": "Sequential", "layers": [{"type": "GlobalAvgPool1d"}, {"type": "Flatten"}]})");
     tarn("run head.json --input x.npy --output y.npy --axes nhwc");
     CHECK(load("y.npy").shape() == Shape{4, 3});
+
+    write("maxout.json", R"({"type": "Sequential", "layers": [
+        {"type": "Conv2d", "in_channels": 4, "out_channels": 4, "kernel_size": 1},
+        {"type": "MaxPool3d", "kernel_size": [2, 1, 1]}]})");
+    save_npy(*this / "x.npy", Tensor::random({4, 6, 6, 4}));
+    tarn("run maxout.json --input x.npy --output y.npy --axes nhwc --random-weights 0");
+    CHECK(load("y.npy").shape() == Shape{4, 6, 6, 2});
   }
 
   TEST_CASE_FIXTURE(Shell, "pictures go in and out, and networks need weights") {
