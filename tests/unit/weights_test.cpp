@@ -43,6 +43,22 @@ TEST_SUITE("weights") {
     expect_mentions(message_of([&] { load_weights(layer, pointer); }), {"git lfs pull"});
   }
 
+  TEST_CASE("a layer may be named like a wrapper, but not in another encoding than UTF-8") {
+    const TemporaryFolder folder;
+    const LinearConfig config{.in_features = 1, .out_features = 1, .bias = false};
+    Sequential net;
+    net.add("module", config.init());
+    for (const char* path : {"module.weight", "module.module.weight"}) {
+      randomize_weights(net, 1);
+      save_safetensors(folder / "weights", {{path, Tensor::from({1, 1}, {7})}});
+      load_weights(net, folder / "weights");
+      CHECK(net.forward(Tensor::from({1}, {2})).to_vector() == std::vector<float>{14});
+    }
+    net.add("caf\xe9", config.init());
+    randomize_weights(net, 1);
+    expect_mentions(message_of([&] { save_weights(net, folder / "weights"); }), {"not UTF-8"});
+  }
+
   TEST_CASE("loaded weights take the model's type and device") {
     auto layer = LinearConfig{.in_features = 2, .out_features = 1, .bias = false}.init();
     layer.to(Device("reference"));

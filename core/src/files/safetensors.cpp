@@ -110,6 +110,8 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
   int64_t offset = 0;
   for (const auto& [name, tensor] : ordered) {
     if (name == metadata_key) throw InvalidArgument(in_quotes(name) + " cannot name a tensor");
+    if (parse_json(json_string(name)) != name)
+      throw InvalidArgument("the name " + in_quotes(name) + " is not UTF-8");
     const int64_t end = offset + tensor.type().bytes();
     header +=
         fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(name),

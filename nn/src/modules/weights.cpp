@@ -20,20 +20,6 @@ NamedTensors declared(const Module& model) {
   return tensors;
 }
 
-/// Without the prefixes that PyTorch's DataParallel and torch.compile put on every path.
-NamedTensors unwrapped(const NamedTensors& given, const NamedTensors& wanted) {
-  if (given.empty() || wanted.empty()) return given;
-  for (const std::string_view prefix : {"module.", "_orig_mod."}) {
-    NamedTensors inner;
-    for (const auto& [path, tensor] : given) {
-      if (path.starts_with(prefix)) inner.emplace(path.substr(prefix.size()), tensor);
-    }
-    if (inner.size() == given.size() && !wanted.begin()->first.starts_with(prefix))
-      return unwrapped(inner, wanted);
-  }
-  return given;
-}
-
 std::vector<std::string> differences(const NamedTensors& wanted, const NamedTensors& given) {
   std::vector<std::string> lines;
   for (const auto& [path, tensor] : wanted) {
@@ -54,6 +40,21 @@ std::vector<std::string> differences(const NamedTensors& wanted, const NamedTens
     }
   }
   return lines;
+}
+
+/// Without the prefixes that PyTorch's DataParallel and torch.compile put on every path.
+NamedTensors unwrapped(const NamedTensors& given, const NamedTensors& wanted) {
+  for (const std::string_view prefix : {"module.", "_orig_mod."}) {
+    NamedTensors inner;
+    for (const auto& [path, tensor] : given) {
+      if (path.starts_with(prefix)) inner.emplace(path.substr(prefix.size()), tensor);
+    }
+    if (inner.empty() || inner.size() < given.size()) continue;
+    // A layer may have such a name too.
+    inner = unwrapped(inner, wanted);
+    if (differences(wanted, inner).size() < differences(wanted, given).size()) return inner;
+  }
+  return given;
 }
 
 }  // namespace
