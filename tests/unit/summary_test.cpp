@@ -66,6 +66,13 @@ TEST_SUITE("summary") {
                     {R"("failed": true)", R"("error")"});
   }
 
+  TEST_CASE("more parameters than can be counted are an error") {
+    Sequential net;
+    for (int i = 0; i < 5; ++i)
+      net.add(LinearConfig{.in_features = 1'500'000'000, .out_features = 1'500'000'000}.init());
+    CHECK_THROWS_AS(summarize(net, {1, 1'500'000'000}), InvalidArgument);
+  }
+
   TEST_CASE("a name stays text in every format") {
     const Sequential net = two_pools("a\x1b[31m\n\u009b\u202e", "b|<i>*\"[x](y)");
     const Summary summary = summarize(net, {1, 1, 9, 9});

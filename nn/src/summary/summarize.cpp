@@ -84,6 +84,7 @@ void add_upwards(std::vector<Summary::Row>& rows, auto add) {
 Summary summarize(const Module& model, const Shape& input, DType dtype) {
   Summary summary{.input = {input, dtype}};
   const Graph graph = trace(model, summary.input);
+  if (graph.calls.empty()) std::rethrow_exception(graph.error);
   std::vector<Receptive> fields;
   fields.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes) fields.push_back(field_of(node, fields));
