@@ -113,6 +113,29 @@ TEST_SUITE("compile") {
     expect_agreement(net, {1, 2, 4, 4});
   }
 
+  TEST_CASE("such a module's result is not converted behind its back") {
+    Sequential net;
+    net.add("widen", Lambda([](const Tensor& x) { return x.to(DType::f32); }, Shape{2}));
+    const Tensor x = Tensor::zeros({2}, {}, DType::f16);
+    expect_mentions(message_of([&] { compile(net, Device(), x.type()).forward(x); }),
+                    {"widen (Lambda) returned f32[2]", "must return f16[2]"});
+  }
+
+  TEST_CASE("constants take the input's type, also as the first operand") {
+    const Tensor ten = Tensor::full({{1, 2}}, 10);
+    const Lambda model([&](const Tensor& x) { return concat({ten, add(ten, x)}, 1); });
+    for (const DType dtype : {DType::f16, DType::bf16, DType::f64}) {
+      const Tensor x = Tensor::from({1, 2}, {1, 2}).to(dtype);
+      const Tensor y = compile(model, Device(), x.type()).forward(x);
+      CHECK(y.dtype() == dtype);
+      CHECK(y.to_vector() == std::vector<float>{10, 10, 11, 12});
+    }
+  }
+
+  TEST_CASE("softmax along an axis that is not there is an error") {
+    CHECK_THROWS_AS(softmax(Tensor::zeros({1, 10}), 2), InvalidArgument);
+  }
+
   TEST_CASE("a module may make a layer on the spot") {
     const Lambda head([](const Tensor& x) { return ReLUConfig{}.init().forward(x); });
     expect_agreement(head, {1, 4, 6, 6});

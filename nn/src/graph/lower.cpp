@@ -1,6 +1,8 @@
 // Turns a graph into instructions. A value's layout is its lanes, as in Conv: how many channels lie
 // innermost. It stays in whatever lanes its maker chose until a reader needs others.
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "nn/src/graph/code.hpp"
@@ -129,7 +131,7 @@ class Lowering {
     const BufferId target = result();
     int64_t start = 0;
     for (const NodeId part : node().inputs) {
-      const TensorType type = type_of(part);
+      const TensorType type{type_of(part).shape, whole.dtype};
       const Placement place = placement(type, whole, axis, start, lanes);
       emit(device_.plan(place.copy), {in_lanes(part, place.lanes)}, target, place.byte_offset);
       start += type.shape[axis];
@@ -142,7 +144,7 @@ class Lowering {
     if (!copy)
       throw Unsupported(
           "a module with its own output_shape() is compiled as a child; put it in a Sequential");
-    (*copy)->to(node().value.dtype());
+    if (is_floating(node().value.dtype())) (*copy)->to(node().value.dtype());
     (*copy)->to(device_);
     (*copy)->each_parameter([](const std::string&, Parameter& own) {
       if (!own.value.is_placeholder()) own.value = own.value.clone();
@@ -153,15 +155,22 @@ class Lowering {
   Stored call_back(std::string name, std::function<Tensor(const Tensor&)> work) {
     const TensorType x{type_of(node().inputs[0]).shape, type_of(node().inputs[0]).dtype};
     const TensorType y{type_of(id_).shape, type_of(id_).dtype};
-    auto run = [x, y, device = device_, work = std::move(work)](const Buffers& buffers) {
+    auto run = [x, y, device = device_, place = graph_.calls[node().call].place,
+                work = std::move(work)](const Buffers& buffers) {
       const Device here = device.on_stream(buffers.stream);
-      Tensor::borrow(buffers.out[0], y, here)
-          .copy_from(work(Tensor::borrow(const_cast<void*>(buffers.in[0]), x, here)));
+      const Tensor result = work(Tensor::borrow(const_cast<void*>(buffers.in[0]), x, here));
+      if (result.shape() != y.shape || result.dtype() != y.dtype) {
+        throw InvalidArgument(
+            fmt::format("{} returned {}, but must return {} when compiled: its output_shape(), in "
+                        "the input's type",
+                        place, to_string(result.type()), to_string(y)));
+      }
+      Tensor::borrow(buffers.out[0], y, here).copy_from(result);
     };
     const BufferId input = in_lanes(node().inputs[0], 1);
     code_.only_kernels = false;
     code_.instructions.push_back(
-        {{node().call, std::move(name)}, std::move(run), {input}, result()});
+        {Step{node().call, std::move(name)}, std::move(run), {input}, result()});
     return {code_.instructions.back().output, 1};
   }
 
@@ -226,11 +235,9 @@ class Lowering {
 
   BufferId emit(const Plan& plan, std::vector<BufferId> inputs, BufferId output,
                 int64_t output_offset = 0) {
-    code_.instructions.push_back({{node().call, plan.kernel()},
+    code_.instructions.push_back({Step{node().call, plan.kernel()},
                                   [plan](const Buffers& buffers) { plan.launch(buffers); },
-                                  std::move(inputs),
-                                  output,
-                                  output_offset});
+                                  std::move(inputs), output, output_offset});
     if (plan.scratch_bytes() > 0)
       code_.instructions.back().scratch = add_buffer({.bytes = plan.scratch_bytes()});
     return output;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <unordered_map>
 #include <utility>
 
@@ -65,6 +66,11 @@ Tensor record(Node::Action action, std::span<const Tensor> inputs, const TensorT
   return result;
 }
 
+DType result_dtype(std::span<const Tensor> operands) {
+  const bool traced = recorder != nullptr && std::ranges::any_of(operands, &Tensor::is_placeholder);
+  return (traced ? recorder->graph.nodes[0].value : operands[0]).dtype();
+}
+
 std::string place_of(const Module& module, const std::string& path) {
   const std::string& name = path.empty() ? module.name() : path;
   return printable(name.empty() ? module.shown_type()
@@ -74,13 +80,14 @@ std::string place_of(const Module& module, const std::string& path) {
 Running::Running(const Module& module) : module_(module), caller_(innermost) {
   if (recorder != nullptr) {
     const std::string own_path = path();
-    recorder->graph.calls.push_back({{.name = module.name(),
-                                      .path = own_path,
-                                      .type = module.shown_type(),
-                                      .settings = display_settings(module, false),
-                                      .depth = recorder->depth++,
-                                      .parameters = module.parameter_count()},
+    recorder->graph.calls.push_back({Summary::Row{.name = module.name(),
+                                                  .path = own_path,
+                                                  .type = module.shown_type(),
+                                                  .settings = display_settings(module, false),
+                                                  .depth = recorder->depth,
+                                                  .parameters = module.parameter_count()},
                                      place_of(module, own_path)});
+    ++recorder->depth;
     outer_call_ = std::exchange(recorder->call, recorder->graph.calls.size() - 1);
   }
   innermost = this;

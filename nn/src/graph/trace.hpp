@@ -71,6 +71,10 @@ Graph trace(const Module& model, const TensorType& input);
 /// A placeholder of `type`. During a trace it also becomes a node.
 Tensor record(Node::Action action, std::span<const Tensor> inputs, const TensorType& type);
 
+/// The type of a result of `operands`: the first one's, but the input's in a trace that they are
+/// part of. Compiling converts constants to that.
+DType result_dtype(std::span<const Tensor> operands);
+
 /// `layer1.0.conv1 (Conv2d)`, for messages.
 std::string place_of(const Module& module, const std::string& path);
 

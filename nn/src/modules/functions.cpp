@@ -116,14 +116,16 @@ Tensor activate(const Tensor& x, const Activation& activation) {
 }
 
 Tensor softmax(const Tensor& x, int64_t axis) {
-  return run(AxisSoftmax{{x.shape(), x.dtype()}, x.shape().resolve_axis(axis)}, {x});
+  return run(AxisSoftmax{TensorType{x.shape(), x.dtype()}, x.shape().resolve_axis(axis)}, {x});
 }
 
 Tensor add(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape())
     throw InvalidArgument(
         fmt::format("cannot add {} and {}", to_string(a.shape()), to_string(b.shape())));
-  return run(Elementwise{.x = a.type(), .add = true}, {a, b});
+  const std::vector terms{a, b};
+  return run(Elementwise{.x = {a.shape(), result_dtype(terms), a.memory_format()}, .add = true},
+             terms);
 }
 
 Tensor concat(const std::vector<Tensor>& parts, int64_t axis) {
@@ -131,16 +133,18 @@ Tensor concat(const std::vector<Tensor>& parts, int64_t axis) {
   TensorType type = parts[0].type();
   const int along = type.shape.resolve_axis(axis);
   type.shape[along] = 0;
+  type.dtype = result_dtype(parts);
+  const bool traced = any_placeholder(parts);
   for (const Tensor& part : parts) {
     Shape others = part.shape();
     if (others.rank() == type.shape.rank()) others[along] = type.shape[along];
-    if (others != type.shape || part.dtype() != type.dtype) {
+    if (others != type.shape || (!traced && part.dtype() != type.dtype)) {
       throw InvalidArgument(fmt::format("cannot join {} and {} along axis {}",
                                         to_string(parts[0].type()), to_string(part.type()), along));
     }
     type.shape[along] = checked_add(type.shape[along], part.shape()[along]);
   }
-  if (any_placeholder(parts)) return record(Node::Join{along}, parts, type);
+  if (traced) return record(Node::Join{along}, parts, type);
 
   Tensor joined(type, parts[0].device());
   int64_t begin = 0;
