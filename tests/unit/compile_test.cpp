@@ -132,6 +132,17 @@ TEST_SUITE("compile") {
     }
   }
 
+  TEST_CASE("a constant has the values that it had when it was used") {
+    expect_agreement(Lambda([](const Tensor& x) {
+                       std::vector<float> values{1, 2};
+                       const Tensor addend = Tensor::borrow(values.data(), {{2}});
+                       const Tensor first = add(x, addend);
+                       values[0] = 5;
+                       return add(first, addend);
+                     }),
+                     {2});
+  }
+
   TEST_CASE("softmax along an axis that is not there is an error") {
     CHECK_THROWS_AS(softmax(Tensor::zeros({1, 10}), 2), InvalidArgument);
   }

@@ -31,7 +31,7 @@ struct Workspace {
 
 Code build(const Module& model, const Device& device, const TensorType& input,
            const CompileOptions& options, bool with_weights) {
-  Graph graph = trace(model, input);
+  Graph graph = trace(model, input, with_weights);
   if (graph.error) std::rethrow_exception(graph.error);
   if (with_weights) weights(model);
   const NodeId output = graph.calls[0].output.value_or(0);

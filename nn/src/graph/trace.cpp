@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "core/src/text.hpp"
@@ -15,6 +16,8 @@ namespace {
 struct Recorder {
   Graph graph;
   std::unordered_map<const void*, NodeId> known;
+  bool with_values = false;
+  std::unordered_set<const void*> parameters;
   std::size_t call = 0;
   int depth = 0;
 
@@ -24,9 +27,13 @@ struct Recorder {
   }
 
   NodeId node_of(const Tensor& tensor) {
-    const auto found = known.find(tensor.identity());
-    return found != known.end() ? found->second
-                                : add(Node::Constant{[tensor] { return tensor; }}, {}, tensor);
+    if (const auto found = known.find(tensor.identity()); found != known.end())
+      return found->second;
+    // Memory that is not a parameter's may be changed or freed before the trace ends.
+    const bool copies =
+        with_values && !tensor.is_placeholder() && !parameters.contains(tensor.identity());
+    const Tensor kept = copies ? tensor.clone() : tensor;
+    return add(Node::Constant{[kept] { return kept; }}, {}, kept);
   }
 };
 
@@ -35,9 +42,14 @@ thread_local const Running* innermost = nullptr;
 
 }  // namespace
 
-Graph trace(const Module& model, const TensorType& input) {
+Graph trace(const Module& model, const TensorType& input, bool with_values) {
   const Tensor x = Tensor::placeholder(input);
   Recorder own;
+  own.with_values = with_values;
+  if (with_values) {
+    for (const auto& [path, parameter] : model.parameters())
+      own.parameters.insert(parameter->value.identity());
+  }
   own.add(Node::Input{}, {}, x);
   const auto restore = [outer = std::exchange(recorder, &own),
                         caller = std::exchange(innermost, nullptr)] {

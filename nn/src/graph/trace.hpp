@@ -66,7 +66,8 @@ struct Graph {
   std::size_t failed_call = 0;
 };
 
-Graph trace(const Module& model, const TensorType& input);
+/// Only `with_values` may the graph's constants be loaded.
+Graph trace(const Module& model, const TensorType& input, bool with_values = false);
 
 /// A placeholder of `type`. During a trace it also becomes a node.
 Tensor record(Node::Action action, std::span<const Tensor> inputs, const TensorType& type);
