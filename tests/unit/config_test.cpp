@@ -6,6 +6,31 @@ using namespace tarn;
 using namespace tarn::nn;
 using namespace tarn::testing;
 
+namespace {
+
+struct OwnConfig {
+  std::optional<int64_t> limit = 5;
+  int64_t size = 3;
+  int64_t step = 3;
+  std::string name{};
+
+  static std::string type() { return "Own"; }
+  Fields fields() {
+    return {{.key = "limit", .member = &limit, .about = ""},
+            {.key = "size", .member = &size, .about = ""},
+            {.key = "step",
+             .member = &step,
+             .about = "",
+             .presence = Field::when_set,
+             .follows = "size"},
+            {.key = "name", .member = &name, .about = ""}};
+  }
+  static Tensor apply(const Tensor& x) { return x; }
+  TARN_CONFIG(OwnConfig, PlainLayer<OwnConfig>)
+};
+
+}  // namespace
+
 TEST_SUITE("configs") {
   TEST_CASE("modules display as Burn's do") {
     CHECK(to_string(AvgPool2dConfig{.kernel_size = {3, 3}}.init()) ==
@@ -98,6 +123,15 @@ TEST_SUITE("configs") {
     round_trip(GlobalAvgPool1dConfig{});
     round_trip(Conv2dConfig{
         .in_channels = 4, .out_channels = 6, .kernel_size = 3, .groups = 2, .bias = false});
+  }
+
+  TEST_CASE("a user's config comes back whatever its defaults, and cannot take a file's own keys") {
+    const OwnConfig loaded =
+        OwnConfig::from_json(OwnConfig{.limit = std::nullopt, .size = 7}.to_json());
+    CHECK(!loaded.limit);
+    CHECK(loaded.step == 3);
+    CHECK(OwnConfig::from_json(R"({"size": 7})").step == 7);
+    expect_mentions(message_of(register_layer<OwnConfig>), {"Own", R"("name")", "rename"});
   }
 
   TEST_CASE("a bad config gets the file, the place and the cause") {

@@ -105,7 +105,7 @@ std::vector<Setting> detail::settings(const Fields& fields, const Fields& defaul
     Text text = text_of(field);
     const bool is_default =
         field.presence != Field::required && text.json == text_of(defaults[i]).json;
-    if (field.presence == Field::when_set && is_default) continue;
+    if (field.presence == Field::when_set && is_default && field.follows.empty()) continue;
     result.push_back({std::string(field.key), std::move(text.json),
                       std::string(field.label.empty() ? field.key : field.label),
                       std::move(text.display), is_default});

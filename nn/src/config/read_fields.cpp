@@ -76,15 +76,19 @@ void read_value(const Json& value, const Field& field) {
                  },
                  [&](std::span<int64_t> extents) { read_extents(value, extents); },
                  [&](PaddingField member) { *member.padding = read_padding(value, member.rank); },
-                 [&](auto* number) { *number = whole_number(value); }},
+                 [&](std::optional<int64_t>* number) {
+                   *number = value.is_null() ? std::nullopt : std::optional(whole_number(value));
+                 },
+                 [&](int64_t* number) { *number = whole_number(value); }},
       field.member);
 }
 
 void read_field(const Json& object, const Field& field, const Fields& fields) {
+  const bool may_be_null = std::holds_alternative<std::optional<int64_t>*>(field.member);
   std::optional<std::string> given;
   for (const std::string_view key : {field.key, field.alias}) {
     const auto found = object.find(std::string(key));
-    if (key.empty() || found == object.end() || found->is_null()) continue;
+    if (key.empty() || found == object.end() || (found->is_null() && !may_be_null)) continue;
     const std::string now = at_place(key, [&] {
       read_value(*found, field);
       return text_of(field).json;
@@ -99,11 +103,12 @@ void read_field(const Json& object, const Field& field, const Fields& fields) {
   if (given) return;
   if (field.presence == Field::required)
     throw InvalidArgument(fmt::format("\"{}\" is missing", field.key));
-  if (!field.follows.empty()) {
-    const Field& leader = *std::ranges::find(fields, field.follows, &Field::key);
-    std::ranges::copy(std::get<std::span<int64_t>>(leader.member),
-                      std::get<std::span<int64_t>>(field.member).begin());
-  }
+  if (field.follows.empty()) return;
+  const auto leader = std::ranges::find(fields, field.follows, &Field::key);
+  if (leader == fields.end())
+    throw InvalidArgument(
+        fmt::format(R"("{}" follows "{}", which is no field)", field.key, field.follows));
+  at_place(field.key, [&] { read_value(parse_json(text_of(*leader).json), field); });
 }
 
 }  // namespace
@@ -145,9 +150,7 @@ void detail::from_json(std::string_view type, const Fields& fields, std::string_
   const Json object = parse_json(json);
   if (!object.is_object()) throw InvalidArgument(shown(object) + " is not a JSON object");
   type_name(object.value("type", Json()), type);
-  Keys others = file_keys;
-  others.insert(others.end(), {"type", "name"});
-  at_place(type, [&] { read_fields(object, fields, others); });
+  at_place(type, [&] { read_fields(object, fields, reserved_keys); });
 }
 
 void detail::load(std::string_view type, const Fields& fields, const std::filesystem::path& path) {

@@ -7,8 +7,8 @@ namespace tarn::nn {
 
 using Keys = std::vector<std::string>;
 
-/// What the top level of a file may have besides its layer's keys.
-inline const Keys file_keys{"$schema", "input_shape", "picture", "blocks"};
+/// What the top level of a file may have besides its layer's settings.
+inline const Keys reserved_keys{"type", "name", "$schema", "input_shape", "picture", "blocks"};
 
 inline constexpr std::string_view keras_advice =
     "; here the layers are AvgPool2d, MaxPool2d, GlobalAvgPool2d and so on, named by \"type\", "

@@ -105,8 +105,7 @@ class Builder {
   }
 
   AnyModule build_typed(Value layer, const std::string& type, const std::string& pointer) {
-    Keys keys{"type", "name"};
-    if (layer.json == &file_) keys.insert(keys.end(), file_keys.begin(), file_keys.end());
+    Keys keys = layer.json == &file_ ? reserved_keys : Keys{"type", "name"};
     const std::string key = lower_case(type);
     if (const auto block = blocks_.find(key); block != blocks_.end())
       return use_block(block->second, layer, pointer, keys);

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/src/text.hpp"
+#include "nn/src/config/read_fields.hpp"
 #include "tarn/nn/activations.hpp"
 #include "tarn/nn/layers.hpp"
 #include "tarn/nn/pool.hpp"
@@ -43,6 +44,14 @@ std::vector<LayerType> layer_types() {
 }
 
 void detail::register_layer(LayerType type) {
+  type.describe([&](const Fields& fields) {
+    for (const Field& field : fields) {
+      if (std::ranges::count(reserved_keys, field.key) > 0) {
+        throw InvalidArgument(type.name + ": model files use the key " + in_quotes(field.key) +
+                              " themselves; rename that field");
+      }
+    }
+  });
   Registered& all = registered();
   const std::scoped_lock lock(all.mutex);
   const auto same = [&](const std::string& name) {

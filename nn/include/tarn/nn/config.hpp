@@ -41,7 +41,7 @@ struct Field {
   std::string_view alias{};
   /// The key in the display, if it differs.
   std::string_view label{};
-  /// The key of the extents whose value is this field's default.
+  /// The key of an earlier field whose value is this field's default.
   std::string_view follows{};
 };
 
