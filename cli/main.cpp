@@ -27,6 +27,10 @@ void add_model_options(CLI::App& command, Options& options,
       ->capture_default_str();
   command.add_option("--depth", options.depth, "How many levels of layers the table shows")
       ->check(CLI::Range(0, std::numeric_limits<int>::max()));
+  // An unset shell variable must not pass for an option that was left out.
+  for (CLI::Option* option : command.get_options()) {
+    option->check([](const std::string& value) { return value.empty() ? "it is empty" : ""; });
+  }
 }
 
 CLI::App* add_summary(CLI::App& app, Options& options) {
@@ -63,10 +67,6 @@ CLI::App* add_run(CLI::App& app, Options& options) {
   command->add_flag("--profile", options.profile,
                     "Print the table, with each layer's kernel and measured time");
   add_model_options(*command, options, {"table", "markdown", "json"});
-  // An unset shell variable must not pass for an option that was left out.
-  for (CLI::Option* option : command->get_options()) {
-    option->check([](const std::string& value) { return value.empty() ? "it is empty" : ""; });
-  }
   return command;
 }
 

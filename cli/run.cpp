@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <csignal>
 #include <tarn/nn/containers.hpp>
 #include <tarn/nn/pool_module.hpp>
 #include <tarn/nn/weights.hpp>
@@ -33,6 +34,8 @@ const nn::PoolModule& only_pool(const nn::Module& model) {
 }  // namespace
 
 void run(const Options& options) {
+  // As errors rather than signals, a closed pipe and a size limit leave no temporary file.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   nn::ModelFile file = nn::ModelFile::load(options.model, options.type);
   nn::Module& model = *file.model;
   const Device device(options.backend.empty() ? "cpu" : options.backend);

@@ -52,6 +52,7 @@ RunFiles::RunFiles(const Options& options, const nn::ModelFile& model)
   std::vector<fs::path> taken;
   for (const std::string* path : {&options.output, &options.indices, &options.grad_input}) {
     if (path->empty()) continue;
+    const PendingFile& file = outputs_.emplace_back(*path);
     in_file(*path, [&] {
       const bool may_be_picture = path == &options.output;
       if (!extension(*path).empty() && extension(*path) != ".npy" &&
@@ -60,7 +61,7 @@ RunFiles::RunFiles(const Options& options, const nn::ModelFile& model)
                                              : "this is written as .npy");
       }
       std::error_code ignored;
-      const fs::path place = fs::weakly_canonical(fs::absolute(*path), ignored);
+      const fs::path place = fs::weakly_canonical(fs::absolute(file.target()), ignored);
       if (fs::is_character_file(place, ignored)) return;
       if (std::ranges::count(taken, place) > 0)
         throw InvalidArgument("two outputs have this path; give each its own");
@@ -70,7 +71,6 @@ RunFiles::RunFiles(const Options& options, const nn::ModelFile& model)
             "this is the model or its weights; give the output a path of its own");
       taken.push_back(place);
     });
-    outputs_.emplace_back(*path);
   }
 }
 

@@ -132,6 +132,11 @@ TEST_SUITE("cli") {
     write("notes", "precious");
     tarn("run pool.json --input x.npy --output /dev/fd/3 3>>notes");
     CHECK(contents(*this / "notes").starts_with("precious\x93NUMPY"));
+    expect_mentions(tarn("run pool.json --input x.npy --output /dev/stdout --profile"),
+                    {"\x93NUMPY", "MaxPool2d"});
+    std::filesystem::create_symlink("new.npy", *this / "link.npy");
+    expect_mentions(tarn("run pool.json --input x.npy --output link.npy --indices new.npy", 2),
+                    {"two outputs"});
   }
 
   TEST_CASE_FIXTURE(Shell,

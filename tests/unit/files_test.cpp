@@ -137,6 +137,8 @@ TEST_SUITE("files") {
     const TemporaryFolder folder;
     save_picture(folder / "x.PNG", Tensor::from({1, 3}, {-1, 0.2F, 2}));
     CHECK(load_picture(folder / "x.PNG").to_vector() == std::vector<float>{0, 0.2F, 1});
+    save_picture(folder / "x.png", Tensor::from<std::uint8_t>({1, 3}, {0, 51, 255}));
+    CHECK(load_picture(folder / "x.png").to_vector() == std::vector<float>{0, 0.2F, 1});
     expect_mentions(
         message_of([&] { save_picture(folder / "y.png", Tensor::zeros({2, 3, 4, 4})); }),
         {"y.png", "not one picture"});

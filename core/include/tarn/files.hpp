@@ -18,7 +18,8 @@ void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 /// An upright PNG or JPEG as f32 `[1, C, H, W]` in 0..1. With `channels` 0, C is the file's own.
 Tensor load_picture(const std::filesystem::path& path, int channels = 0);
-/// PNG or JPEG, by the extension, from `[1, C, H, W]`, `[C, H, W]` or `[H, W]`, clamped to 0..1.
+/// PNG or JPEG, by the extension, from `[1, C, H, W]`, `[C, H, W]` or `[H, W]`. White is 255 in u8,
+/// and else 1, to which values are clamped.
 void save_picture(const std::filesystem::path& path, const Tensor& tensor);
 
 using NamedTensors = std::map<std::string, Tensor>;
@@ -35,6 +36,8 @@ class PendingFile {
   PendingFile& operator=(const PendingFile&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
+  /// Where the path leads, through any links.
+  const std::filesystem::path& target() const { return target_; }
   void write(std::string_view bytes);
   void commit();
 
@@ -43,7 +46,6 @@ class PendingFile {
   int descriptor();
 
   std::filesystem::path path_;
-  /// Where `path_` leads, through any links.
   std::filesystem::path target_;
   /// Empty for a pipe, a device or an open descriptor, which is written directly.
   std::filesystem::path temporary_;

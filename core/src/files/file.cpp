@@ -120,8 +120,12 @@ PendingFile::PendingFile(const fs::path& path) : path_(path), target_(path) {
   if (fs::exists(old) && !fs::is_regular_file(old)) return;
   for (; fs::is_symlink(target_, ignored);
        target_ = target_.parent_path() / fs::read_symlink(target_)) {
-    // Such as /dev/stdout: the shell has opened it, and may have meant to append.
-    if (fs::equivalent(target_.parent_path(), "/proc/self/fd", ignored)) return;
+    // Such as /dev/stdout: the shell has opened it, and others write at its position too.
+    if (fs::equivalent(target_.parent_path(), "/proc/self/fd", ignored)) {
+      descriptor_ = fcntl(std::stoi(target_.filename()), F_DUPFD_CLOEXEC, 0);
+      if (descriptor_ < 0) throw_write_error<Error>(path);
+      return;
+    }
   }
   if (access((target_.parent_path() / ".").c_str(), W_OK) != 0)
     throw_write_error<InvalidArgument>(path);
@@ -136,15 +140,21 @@ PendingFile::~PendingFile() {
 
 int PendingFile::descriptor() {
   if (descriptor_ >= 0) return descriptor_;
-  std::error_code ignored;
-  const fs::file_status old = fs::status(target_, ignored);
+  struct stat old{};
+  const bool replaces = !temporary_.empty() && stat(target_.c_str(), &old) == 0;
   // A file that was private stays so, also while it is being written.
-  const auto mode = fs::exists(old) ? static_cast<mode_t>(old.permissions()) : 0666;
   descriptor_ = temporary_.empty()
-                    ? open(target_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)
-                    : open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+                    ? open(target_.c_str(), O_WRONLY | O_CLOEXEC)
+                    : open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                           replaces ? 0600 : 0666);
   if (descriptor_ < 0) throw_write_error<Error>(path_);
-  if (fs::is_regular_file(old)) fchmod(descriptor_, mode);
+  if (replaces) {
+    // Only root may give a file away, but any member of its group may keep that.
+    const bool kept_group = fchown(descriptor_, old.st_uid, old.st_gid) == 0 ||
+                            fchown(descriptor_, geteuid(), old.st_gid) == 0;
+    const mode_t as_for_others = (old.st_mode & 0707) | (old.st_mode & 07) << 3;
+    fchmod(descriptor_, kept_group ? old.st_mode : as_for_others);
+  }
   return descriptor_;
 }
 

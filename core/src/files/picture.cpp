@@ -95,7 +95,8 @@ Tensor to_pixels(const Tensor& tensor) {
                                       to_string(tensor.shape())));
   }
   std::vector<float> values = tensor.to_vector();
-  for (float& value : values) value = std::round(value * 255);
+  const float scale = tensor.dtype() == DType::u8 ? 1 : 255;
+  for (float& value : values) value = std::round(value * scale);
   return Tensor::borrow(values.data(), {shape})
       .to(DType::u8)
       .permute({1, 2, 0})
