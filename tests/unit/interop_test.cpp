@@ -16,6 +16,10 @@ TEST_SUITE("interop") {
     Eigen::Map<Eigen::VectorXf, 0, Eigen::InnerStride<2>> first_row(matrix.data(), 4);
     CHECK(from_eigen(first_row).to_vector() == std::vector<float>{1, 2, 3, 4});
 
+    CHECK(from_eigen(matrix.rightCols(1)).to_vector() == std::vector<float>{4, 8});
+    CHECK(from_eigen(Eigen::TensorMap<Eigen::Tensor<float, 1>>(matrix.data(), 2)).to_vector() ==
+          std::vector<float>{1, 5});
+
     Eigen::TensorMap<Eigen::Tensor<float, 3>> column_major(matrix.data(), 2, 2, 2);
     CHECK(from_eigen(column_major).to_vector() == std::vector<float>{1, 3, 2, 4, 5, 7, 6, 8});
 

@@ -3,6 +3,7 @@
 // Shares host memory with Eigen, which you link yourself. The owner must outlive the view.
 
 #include <Eigen/Core>
+#include <concepts>
 #include <unsupported/Eigen/CXX11/Tensor>
 
 #include "tarn/tensor.hpp"
@@ -33,6 +34,18 @@ Tensor from_eigen(EigenTensor& tensor, const Device& device = {}) {
   }
   return Tensor::borrow_strided(tensor.data(), shape, strides,
                                 dtype_of<typename EigenTensor::Scalar>(), device);
+}
+
+/// A temporary map or block, whose memory outlives it.
+template <class Derived>
+  requires(!std::same_as<Derived, typename Derived::PlainObject>)
+Tensor from_eigen(Eigen::DenseBase<Derived>&& view, const Device& device = {}) {
+  return from_eigen(view, device);
+}
+
+template <class Mapped>
+Tensor from_eigen(Eigen::TensorMap<Mapped>&& map, const Device& device = {}) {
+  return from_eigen(map, device);
 }
 
 /// The tensor must be dense and channels-first, and on the host.
