@@ -44,7 +44,9 @@ NamedBackend open_backend(std::string_view name, int index) {
                                       fmt::join(Device::names(), ", ")));
   }
   try {
-    return {found->first, found->second(index)};
+    std::shared_ptr<Backend> backend = found->second(index);
+    if (backend == nullptr) throw Unsupported("its factory returned null");
+    return {found->first, std::move(backend)};
   } catch (const Unsupported& error) {
     throw Unsupported(fmt::format("{} is not available: {}", name, error.what()));
   }
@@ -93,13 +95,15 @@ void register_backend(const std::string& name, BackendFactory factory) {
 void join_cpu(const std::string& name) {
   Devices& all = devices();
   const std::scoped_lock lock(all.mutex);
-  if (all.opened.contains("cpu")) {
-    throw InvalidArgument(
-        "the device \"cpu\" is already in use; call join_cpu at the start of the program");
-  }
   if (!open_backend(name, 0).backend->is_host()) {
     throw InvalidArgument(
         fmt::format("{} cannot join \"cpu\": its memory is not the host's", name));
+  }
+  if (all.opened.contains("cpu")) {
+    throw InvalidArgument(
+        "the device \"cpu\" is already in use; call join_cpu at the start of the program, and make "
+        "no "
+        "tensors on that device in the backend's constructor");
   }
   all.registry.cpu_line.insert(all.registry.cpu_line.begin(), name);
 }

@@ -2,22 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/src/planner.hpp"
 
 namespace tarn {
 namespace {
-
-std::uintptr_t address(const Tensor& tensor) {
-  return reinterpret_cast<std::uintptr_t>(tensor.raw_data());
-}
-
-/// For dense tensors.
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto end = [](const Tensor& t) {
-    return address(t) + t.shape().elements() * size_of(t.dtype());
-  };
-  return std::max(address(a), address(b)) < std::min(end(a), end(b));
-}
 
 void require_usable(std::string_view role, const Tensor& tensor, const Device& device) {
   if (!tensor.device().shares_memory_with(device)) {
@@ -25,7 +15,8 @@ void require_usable(std::string_view role, const Tensor& tensor, const Device& d
         fmt::format("{} is on {}, but the work runs on {}; move it with to(device)", role,
                     tensor.device().name(), device.name()));
   }
-  if (tensor.dtype() == DType::u8 && address(tensor) % scratch_alignment != 0) {
+  if (tensor.dtype() == DType::u8 &&
+      reinterpret_cast<std::uintptr_t>(tensor.raw_data()) % scratch_alignment != 0) {
     throw InvalidArgument(fmt::format("{} must be aligned to {} bytes", role, scratch_alignment));
   }
 }
@@ -73,10 +64,9 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
   for (std::size_t i = 0; i < inputs.size(); ++i) buffers.in[i] = inputs[i].raw_data();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     buffers.out[i] = outputs[i].raw_data();
-    for (const Tensor& input : inputs) {
-      if (overlap(input, outputs[i]))
-        throw InvalidArgument("an output overlaps an input; give it memory of its own");
-    }
+    const auto overlaps = [&](const Tensor& other) { return other.may_overlap(outputs[i]); };
+    if (std::ranges::any_of(inputs, overlaps) || std::ranges::any_of(outputs.first(i), overlaps))
+      throw InvalidArgument("an output overlaps another tensor; give it memory of its own");
   }
   if (scratch.defined()) {
     if (scratch.dtype() != DType::u8 || !scratch.is_dense() ||

@@ -18,21 +18,16 @@ std::uint64_t scramble(std::uint64_t bits) {
   return bits ^ bits >> 31;
 }
 
-/// Whether the ranges of addresses that two views reach have a byte in common.
-bool may_overlap(const Tensor& a, const Tensor& b) {
-  const auto reach = [](const Tensor& tensor) {
-    const auto start = reinterpret_cast<std::intptr_t>(tensor.raw_data());
-    const int64_t size = size_of(tensor.dtype());
-    Range bytes{start, start + size};
-    for (int axis = 0; axis < tensor.shape().rank(); ++axis) {
-      const int64_t step = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size;
-      (step < 0 ? bytes.begin : bytes.end) += step;
-    }
-    return bytes;
-  };
-  const Range first = reach(a);
-  const Range second = reach(b);
-  return first.begin < second.end && second.begin < first.end;
+/// The addresses that a view with elements reaches.
+Range reach(const Tensor& tensor) {
+  const auto start = reinterpret_cast<std::intptr_t>(tensor.raw_data());
+  const int64_t size = size_of(tensor.dtype());
+  Range bytes{start, start + size};
+  for (int axis = 0; axis < tensor.shape().rank(); ++axis) {
+    const int64_t step = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size;
+    (step < 0 ? bytes.begin : bytes.end) += step;
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -129,6 +124,13 @@ bool Tensor::is_dense(MemoryFormat format) const {
     if (axis != 1 || !channels_inside) dense &= follows(axis);
   }
   return dense || step == 0;
+}
+
+bool Tensor::may_overlap(const Tensor& other) const {
+  if (shape().elements() == 0 || other.shape().elements() == 0) return false;
+  const Range own = reach(*this);
+  const Range others = reach(other);
+  return own.begin < others.end && others.begin < own.end;
 }
 
 void* Tensor::raw_data() const {
@@ -258,7 +260,7 @@ void Tensor::copy_from(const Tensor& source) const {
     if (shape()[axis] > 1 && strides()[axis] == 0)
       throw InvalidArgument("cannot write into a broadcast view");
   }
-  const Tensor x = may_overlap(source, *this) ? source.clone() : source;
+  const Tensor x = may_overlap(source) ? source.clone() : source;
   device()
       .plan(Copy{shape(), x.strides(), strides(), x.dtype(), dtype()}.simplified())
       .launch({.in = {x.raw_data()}, .out = {raw_data()}});
@@ -283,8 +285,10 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   }
   std::vector<double> values = corner.to_vector<double>();
   values.resize(std::min<std::size_t>(values.size(), most_shown));
-  return out << fmt::format(" on {}: {:g}{}", tensor.device().name(), fmt::join(values, " "),
-                            tensor.shape().elements() > most_shown ? " ..." : "");
+  const int digits = is_floating(tensor.dtype()) ? 6 : 16;
+  out << " on " << tensor.device().name() << ':';
+  for (const double value : values) out << fmt::format(" {:.{}g}", value, digits);
+  return out << (tensor.shape().elements() > most_shown ? " ..." : "");
 }
 
 }  // namespace tarn

@@ -104,6 +104,15 @@ TEST_SUITE("pooling") {
     const Tensor twice = dx.clone();
     net.backward(saved, dy, twice, 1);
     CHECK(distance(twice, add(dx, dx)) < 1e-5);
+
+    Sequential blur_twice;
+    for (int i = 0; i < 2; ++i) blur_twice.add(blur);
+    Residual skip;
+    skip.add(blur_twice);
+    const Tensor in_place = skip.forward(x, saved);
+    const Tensor expected = skip.backward(saved, in_place);
+    skip.backward(saved, in_place, in_place);
+    CHECK(distance(in_place, expected) == 0);
   }
 
   TEST_CASE("misuse of backward is an error that names the layer") {

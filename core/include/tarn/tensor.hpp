@@ -21,7 +21,7 @@ class Tensor {
   static Tensor full(const TensorType& type, double value, const Device& device = {});
   static Tensor zeros(const Shape& shape, const Device& device = {}, DType dtype = DType::f32);
   static Tensor ones_like(const Tensor& other);
-  /// Uniform in [-1, 1). A seed gives the same values on every device.
+  /// Uniform in [-1, 1), then rounded to `dtype`. A seed gives the same values on every device.
   static Tensor random(const Shape& shape, const Device& device = {}, DType dtype = DType::f32,
                        std::uint64_t seed = 0);
 
@@ -51,6 +51,8 @@ class Tensor {
   MemoryFormat memory_format() const;
   TensorType type() const { return {shape(), dtype(), memory_format()}; }
   bool is_dense(MemoryFormat format = MemoryFormat::channels_first) const;
+  /// Whether the ranges of addresses that the two reach have a byte in common.
+  bool may_overlap(const Tensor& other) const;
   /// The same for copies of one Tensor, and different for any other.
   const void* identity() const { return view_.get(); }
 

@@ -108,6 +108,10 @@ Tensor PictureSettings::apply(const Tensor& picture) const {
     throw InvalidArgument(
         fmt::format("a picture has the shape [1, C, H, W], not {}", to_string(shape)));
   }
+  const auto is_size = [](const Shape& sides) { return sides.size() <= 2 && sides.elements() > 0; };
+  if (!is_size(resize) || !is_size(crop) || std::ranges::count(std, 0.0) > 0)
+    throw InvalidArgument(
+        "resize and crop take one or two positive lengths, and std must not be 0");
   Shape size = resize.size() == 2 ? resize : Shape{shape[2], shape[3]};
   if (resize.size() == 1) {
     const int64_t shorter = std::min(shape[2], shape[3]);

@@ -104,7 +104,8 @@ void Module::backward(const Saved& saved, const Tensor& dy, const Tensor& dx, do
       throw InvalidArgument(fmt::format("dx has shape {}, but the input had {}",
                                         to_string(dx.shape()), to_string(saved.input.shape)));
     }
-    compute_gradient(saved, dy, dx, factor);
+    // A container reads dy again after it has written dx.
+    compute_gradient(saved, dy.may_overlap(dx) ? dy.clone() : dy, dx, factor);
     return dx;
   });
 }
@@ -183,6 +184,15 @@ void Module::add_child(std::string name, AnyModule child) {
   }
   child->set_name(std::move(name));
   children_.push_back(std::move(child));
+}
+
+void Module::add_parameter(Parameter parameter) {
+  if (!is_floating(parameter.value.dtype())) {
+    throw InvalidArgument(fmt::format(
+        "the parameter {} is {}, but parameters are floating-point; keep it as a plain member",
+        in_quotes(parameter.name), to_string(parameter.value.dtype())));
+  }
+  parameters_.push_back(std::move(parameter));
 }
 
 std::string display_settings(const Module& module, bool with_defaults) {

@@ -136,6 +136,7 @@ std::string as_json(const Summary& summary, const std::vector<const Row*>& rows)
 }  // namespace
 
 std::string Summary::to_string(const Style& style) const {
+  if (rows.empty()) return "";
   const std::vector<const Row*> shown = visible(rows, style.depth);
   if (style.format == Format::json) return as_json(*this, shown);
 

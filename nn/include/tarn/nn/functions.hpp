@@ -1,7 +1,8 @@
 #pragma once
 
 // The operations that modules are made of. Each takes any strided view, and its result follows the
-// input's memory format. Given a placeholder, it checks the shapes and returns a placeholder.
+// input's memory format. Given a placeholder as its input, one that returns a single tensor checks
+// the shapes and returns a placeholder.
 
 #include <vector>
 

@@ -123,7 +123,7 @@ class Module {
                                 double factor) const;
 
   void add_child(std::string name, AnyModule child);
-  void add_parameter(Parameter parameter) { parameters_.push_back(std::move(parameter)); }
+  void add_parameter(Parameter parameter);
 
  private:
   friend class AnyModule;
