@@ -38,6 +38,13 @@ TEST_CASE("fill and copy compile for every architecture") {
   }
 }
 
+TEST_CASE("on compute capability 12, staging does not call into the driver") {
+  const Task task(testing::pool(PoolKind::max, testing::window(3, 2), {{2, 8, 112, 112}}));
+  const Variant variant = variant_of(task, testing::imagined_gpu(120), true);
+  REQUIRE(variant.design.bulk);
+  CHECK(cuda::compile(variant.source(task), 120).image.find("__cuda_syscall") == std::string::npos);
+}
+
 TEST_CASE("a GPU newer than the compiler gets PTX") {
   CHECK(cuda::compile({"copy.cuh", "fill<f32>"}, 990).image.find(".entry") != std::string::npos);
 }

@@ -139,7 +139,7 @@ struct CopyEngine {
   static void start_fetching(SharedAddress to, GlobalAddress from, u32 bytes) {
     asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(barrier()), "r"(bytes));
     asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+        "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
         :
         : "r"(to), "l"(from), "r"(bytes), "r"(barrier()));
   }
