@@ -63,6 +63,15 @@ TEST_CASE("no window whose neighbours overlap much is left to a loop over all it
   }
 }
 
+TEST_CASE("a widely dilated window takes no scratch") {
+  const cuda::Gpu gpu = testing::imagined_gpu(90);
+  for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+    const Task task(testing::pool(PoolKind::max, testing::window(3, 1, 16),
+                                  {{2, 21, 128, 128, 128}, DType::f32, format}));
+    CHECK(Launch(task, variant_of(task, gpu, true), gpu).scratch_bytes == 0);
+  }
+}
+
 TEST_CASE("the batch size is no constant of a kernel") {
   const cuda::Gpu gpu = testing::imagined_gpu(90);
   for (const testing::Example& example : testing::examples()) {

@@ -78,6 +78,7 @@ inline std::vector<Example> examples() {
        "tile_staged", "gather_staged"},
       {with(Winners::indices_i32, pool(max, window(huge, 3), {{2, 2, 9, 12}, f32})), "loop_staged",
        "spread_staged"},
+      {pool(max, window(3, 1, 18), {{2, 3, 50, 45}, f16}), "loop", "spread_staged"},
       {pool(lp, window(3, 2), {{2, 3, 12, 9}, f32}), "loop", "loop+spread"},
   };
 }

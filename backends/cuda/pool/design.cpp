@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/pool/blocks.hpp"
 #include "backends/cuda/pool/traits.hpp"
 
 namespace tarn::cuda::pool {
@@ -66,9 +67,11 @@ bool holds_lines(const Design& design, const Task& task) {
 }
 
 /// Channels that come in vectors are used where they lie. So are many odd ones under a large
-/// window, which would leave a staged block room for only short runs of them.
+/// window, which would leave a staged block room for only short runs of them, and the few taps of a
+/// widely dilated window.
 bool reads_in_place(const Design& design, const Task& task) {
-  return has_vectors(task) || (task.inner() >= 16 && holds_lines(design, task));
+  return has_vectors(task) || (task.inner() >= 16 && holds_lines(design, task)) ||
+         (design.method == Method::loop && task.product(reach) / task.product(covered) > 16);
 }
 
 void use_vectors(Design& design, const Task& task) {
