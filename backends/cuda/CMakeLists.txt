@@ -2,7 +2,7 @@
 find_package(CUDAToolkit 12.8 REQUIRED)
 
 target_sources(tarn PRIVATE
-  backend.cpp compiler.cpp copy.cpp function.cpp gpu.cpp
+  backend.cpp compiler.cpp copy.cpp function.cpp gpu.cpp graph.cpp
   pool/blocks.cpp pool/design.cpp pool/fit.cpp pool/pool.cpp pool/runner.cpp pool/source.cpp
   pool/stages.cpp pool/task.cpp pool/tiles.cpp)
 target_link_libraries(tarn PRIVATE CUDA::cudart)

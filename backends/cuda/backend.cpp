@@ -6,33 +6,13 @@
 #include "backends/cuda/compiler.hpp"
 #include "backends/cuda/copy.hpp"
 #include "backends/cuda/gpu.hpp"
+#include "backends/cuda/graph.hpp"
 #include "backends/cuda/layers/layers.hpp"
 #include "backends/cuda/pool/pool.hpp"
 #include "tarn/error.hpp"
 
 namespace tarn::cuda {
 namespace {
-
-template <class Handle>
-using Shared = std::shared_ptr<std::remove_pointer_t<Handle>>;
-
-/// What `work` queues, as a graph. It goes to a stream of its own, which no other thread can see.
-Shared<cudaGraph_t> capture(const Work& work) {
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  const Shared<cudaStream_t> owner(stream, cudaStreamDestroy);
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a graph");
-  cudaGraph_t graph = nullptr;
-  try {
-    work(stream);
-  } catch (...) {
-    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
-    cudaGetLastError();
-    throw;
-  }
-  check(cudaStreamEndCapture(stream, &graph), "capture a graph");
-  return {graph, cudaGraphDestroy};
-}
 
 class CudaBackend final : public Backend {
  public:
@@ -65,6 +45,7 @@ class CudaBackend final : public Backend {
 
   void* allocate(int64_t bytes) override {
     const CurrentGpu current(gpu_.index);
+    const DespiteCapture allowed;
     void* memory = nullptr;
     const cudaError_t status = cudaMalloc(&memory, bytes);
     if (status == cudaErrorMemoryAllocation) {
@@ -78,9 +59,15 @@ class CudaBackend final : public Backend {
   void release(void* memory) noexcept override {
     try {
       const CurrentGpu current(gpu_.index);
+      const DespiteCapture allowed;
       check(cudaFree(memory), "free memory");
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): at exit, CUDA may be gone already.
     }
+  }
+
+  void lend_to_recording(const std::shared_ptr<void>& block, Stream stream) override {
+    const CurrentGpu current(gpu_.index);
+    lend_to_capture(block, stream);
   }
 
   int64_t reuse_limit() const override { return gpu_.memory_bytes / 4; }
@@ -100,14 +87,7 @@ class CudaBackend final : public Backend {
 
   Work record(Work work) override {
     const CurrentGpu current(gpu_.index);
-    cudaGraphExec_t handle = nullptr;
-    check(cudaGraphInstantiate(&handle, capture(work).get(), 0), "build a graph");
-    // The graph points into whatever `work` owns, so that lives on with it.
-    return [index = gpu_.index, graph = Shared<cudaGraphExec_t>(handle, cudaGraphExecDestroy),
-            owned = std::move(work)](Stream stream) {
-      const CurrentGpu launching(index);
-      check(cudaGraphLaunch(graph.get(), native(stream)), "launch a graph");
-    };
+    return as_graph(gpu_.index, std::move(work));
   }
 
  private:

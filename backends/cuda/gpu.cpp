@@ -76,7 +76,7 @@ CurrentGpu::CurrentGpu(int index) : index_(index) {
 }
 
 CurrentGpu::~CurrentGpu() {
-  if (previous_ != index_) cudaSetDevice(previous_);
+  if (previous_ != index_ && cudaSetDevice(previous_) != cudaSuccess) cudaGetLastError();
 }
 
 }  // namespace tarn::cuda

@@ -24,13 +24,14 @@ int64_t size_class(int64_t bytes) {
 
 std::shared_ptr<void> MemoryPool::allocate(int64_t bytes, Stream stream) {
   if (bytes == 0) return {};
-  const int64_t size = size_class(bytes);
+  int64_t size = size_class(bytes);
   const Block block = [&] {
     const std::scoped_lock lock(mutex_);
     void* memory = take_cached(size, stream);
     if (memory == nullptr) memory = backend_.allocate(size);
     if (memory == nullptr) {
       shrink_to(0);
+      size = round_up(bytes, scratch_alignment);
       memory = backend_.allocate(size);
     }
     if (memory == nullptr) {
@@ -42,7 +43,9 @@ std::shared_ptr<void> MemoryPool::allocate(int64_t bytes, Stream stream) {
     ++use_.allocations;
     return Block{memory, size, stream};
   }();
-  return {block.memory, [this, block](void*) { give_back(block); }};
+  std::shared_ptr<void> owner(block.memory, [this, block](void*) { give_back(block); });
+  if (stream != nullptr) backend_.lend_to_recording(owner, stream);
+  return owner;
 }
 
 MemoryUse MemoryPool::use() const {
@@ -63,6 +66,7 @@ void* MemoryPool::take_cached(int64_t bytes, Stream stream) {
 void MemoryPool::give_back(const Block& block) {
   const std::scoped_lock lock(mutex_);
   use_.held -= block.bytes;
+  if (block.bytes > backend_.reuse_limit()) return backend_.release(block.memory);
   use_.cached += block.bytes;
   cached_.push_front(block);
   shrink_to(backend_.reuse_limit());

@@ -91,7 +91,7 @@ void Plan::launch(Buffers buffers) const {
 }
 
 Tensor Plan::pack(const Tensor& weight) const {
-  Tensor plain = weight.to(MemoryFormat::channels_first);
+  Tensor plain = weight.on_stream(device_.stream()).to(MemoryFormat::channels_first);
   const std::vector<TensorType> unpacked = signature(op(), {}).inputs;
   if (unpacked.size() != 3) throw InvalidArgument(to_string(op()) + " has no weight to pack");
   require_types("weight", {&plain, 1}, {&unpacked[1], 1}, device_);

@@ -23,7 +23,7 @@ Planner::Answer Planner::plan(const Op& op) {
   if (std::holds_alternative<Fill>(op)) return prepare(op);
   if (std::is_neq(op <=> op)) throw InvalidArgument("a setting of " + to_string(op) + " is NaN");
 
-  const int threads = omp_get_max_threads();
+  const int threads = line_.back().backend->is_host() ? omp_get_max_threads() : 0;
   {
     const std::scoped_lock lock(mutex_);
     const auto found = cache_.find(op);

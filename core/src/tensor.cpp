@@ -199,6 +199,13 @@ Tensor Tensor::broadcast_to(const Shape& shape) const {
   return restrided(shape, std::move(steps));
 }
 
+Tensor Tensor::on_stream(Stream stream) const {
+  if (stream == device().stream()) return *this;
+  View moved = view();
+  moved.device = device().on_stream(stream);
+  return Tensor(std::move(moved));
+}
+
 Tensor Tensor::reshape(const Shape& shape) const {
   if (shape.elements() != this->shape().elements()) {
     throw InvalidArgument(

@@ -1,10 +1,12 @@
 find_package(CUDAToolkit REQUIRED)
 
-tarn_test_program(cuda choice_test.cpp compile_test.cpp design_test.cpp runtime_test.cpp)
+tarn_test_program(cuda choice_test.cpp compile_test.cpp design_test.cpp runtime_test.cpp
+  streams_test.cpp)
 target_link_libraries(tarn-cuda-tests PRIVATE CUDA::cudart)
 
 tarn_test(cuda.without-gpu cuda cpu --test-suite=without-gpu)
 tarn_test(cuda.runtime cuda cuda --test-suite=runtime)
+tarn_test(cuda.streams cuda cuda --test-suite=streams)
 tarn_test(cuda.designs cuda cuda --test-suite=designs)
 
 # The code for older GPUs, on whichever one there is.

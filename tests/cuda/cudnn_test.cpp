@@ -1,9 +1,11 @@
 #include <cuda_runtime_api.h>
 
+#include <semaphore>
 #include <tarn/tarn.hpp>
 #include <thread>
 
 #include "backends/cuda/layers/cudnn_conv.hpp"
+#include "cuda/streams.hpp"
 #include "support/testing.hpp"
 
 using namespace tarn;
@@ -54,6 +56,21 @@ TEST_CASE("two threads run one model, and one executable, on two streams at once
     CHECK(distance(results[i][0].to(device()), expected[i]) < 5e-5);
     cudaStreamDestroy(streams[i]);
   }
+}
+
+TEST_CASE("a thread that has used cuBLAS ends without spoiling a capture") {
+  const Tensor matrix = Tensor::random({8, 8}, device());
+  std::binary_semaphore used(0), may_end(0);
+  std::jthread worker([&] {
+    nn::linear(matrix, matrix).to_vector();
+    used.release();
+    may_end.acquire();
+  });
+  used.acquire();
+  CHECK_NOTHROW(capture(new_stream().get(), [&] {
+    may_end.release();
+    worker.join();
+  }));
 }
 
 TEST_CASE("f32 means f32, unless TF32 is asked for") {

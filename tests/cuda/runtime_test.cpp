@@ -3,21 +3,13 @@
 #include <chrono>
 
 #include "cuda/examples.hpp"
+#include "cuda/streams.hpp"
 #include "support/testing.hpp"
 
 using namespace tarn;
 using testing::device;
 
 namespace {
-
-template <class Handle>
-using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
-
-Owned<cudaStream_t> new_stream() {
-  cudaStream_t stream = nullptr;
-  cuda::check(cudaStreamCreate(&stream), "create a stream");
-  return {stream, cudaStreamDestroy};
-}
 
 /// A plan with all its buffers.
 struct Held {
@@ -68,7 +60,7 @@ TEST_CASE("training saves a byte for each maximum of up to 16 by 16, and nothing
 }
 
 TEST_CASE("a held plan allocates nothing and runs in the caller's graph") {
-  const Owned<cudaStream_t> stream = new_stream();
+  const auto stream = testing::new_stream();
   const Held held(split_pool(), device().on_stream(stream.get()));
   REQUIRE(held.plan.scratch_bytes() > 0);
   held.run();
@@ -82,17 +74,10 @@ TEST_CASE("a held plan allocates nothing and runs in the caller's graph") {
   CHECK(device().memory_use().allocations == on_device);
   held.clear();
 
-  cudaGraph_t graph = nullptr;
-  cuda::check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal), "capture");
-  held.run();
-  cuda::check(cudaStreamEndCapture(stream.get(), &graph), "capture");
-  cudaGraphExec_t ready = nullptr;
-  cuda::check(cudaGraphInstantiate(&ready, graph, 0), "build a graph");
+  const auto graph = testing::capture(stream.get(), [&] { held.run(); });
   CHECK(held.y() != wanted);
-  cuda::check(cudaGraphLaunch(ready, stream.get()), "launch a graph");
+  cuda::check(cudaGraphLaunch(graph.get(), stream.get()), "launch a graph");
   CHECK(held.y() == wanted);
-  cudaGraphExecDestroy(ready);
-  cudaGraphDestroy(graph);
 }
 
 TEST_CASE("recorded work can be repeated, and a failure to record leaves the device usable") {

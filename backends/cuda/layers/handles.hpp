@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
+#include <mutex>
 
 #include "tarn/error.hpp"
 
@@ -17,11 +19,25 @@ std::shared_ptr<T> create(Status (*make)(T**), Status (*destroy)(T*)) {
 }
 
 /// This thread's handle for the current GPU, `index`. The libraries do not let threads share one.
+/// It passes to a later thread, because destroying it would spoil a capture on any other.
 template <class T, class Status>
 T* handle_of(int index, Status (*make)(T**), Status (*destroy)(T*)) {
-  thread_local std::map<int, std::shared_ptr<T>> handles;
-  std::shared_ptr<T>& handle = handles[index];
-  if (handle == nullptr) handle = create(make, destroy);
+  struct Handles {
+    std::mutex mutex;
+    std::multimap<int, std::shared_ptr<T>> by_gpu;
+  };
+  static auto* const all = new Handles;
+  thread_local std::map<int, std::shared_ptr<T>> own;
+  std::shared_ptr<T>& handle = own[index];
+  if (handle != nullptr) return handle.get();
+
+  const std::scoped_lock lock(all->mutex);
+  const auto is_free = [&](const auto& item) {
+    return item.first == index && item.second.use_count() == 1;
+  };
+  auto found = std::ranges::find_if(all->by_gpu, is_free);
+  if (found == all->by_gpu.end()) found = all->by_gpu.emplace(index, create(make, destroy));
+  handle = found->second;
   return handle.get();
 }
 

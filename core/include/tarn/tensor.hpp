@@ -76,6 +76,8 @@ class Tensor {
   Tensor slice(int axis, int64_t begin, int64_t end, int64_t step = 1) const;
   Tensor permute(const std::vector<int>& order) const;
   Tensor broadcast_to(const Shape& shape) const;
+  /// Work on the result is queued on `stream`, without waiting for work on this tensor.
+  Tensor on_stream(Stream stream) const;
 
   // These return the same memory if it already fits, and otherwise a dense copy.
   Tensor reshape(const Shape& shape) const;

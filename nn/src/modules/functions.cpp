@@ -34,7 +34,7 @@ Tensor run(const Op& op, std::vector<Tensor> inputs) {
           fmt::format("the input is {}, but another operand is {}; convert one with to(dtype)",
                       to_string(wanted.dtype), to_string(inputs[i].dtype())));
     }
-    if (!traced) inputs[i] = inputs[i].to(wanted.format);
+    if (!traced) inputs[i] = inputs[i].on_stream(inputs[0].device().stream()).to(wanted.format);
   }
   if (traced) return record(op, inputs, {types.outputs[0].shape, types.outputs[0].dtype, format});
 

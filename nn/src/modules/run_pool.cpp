@@ -133,9 +133,10 @@ std::vector<Tensor> run_pool(const Pool& op, const Tensor& x) {
   return outputs;
 }
 
-void run_pool_backward(const PoolBackward& op, const Tensor& dy, const Tensor& source,
-                       const Tensor& dx) {
-  const Device& device = dx.device();
+void run_pool_backward(const PoolBackward& op, const Tensor& dy, Tensor source, Tensor dx) {
+  const Device& device = dy.device();
+  dx = dx.on_stream(device.stream());
+  if (source.defined()) source = source.on_stream(device.stream());
   const Pool& pool = op.forward;
   const auto direct = device.try_plan(op);
   const bool has_indices =

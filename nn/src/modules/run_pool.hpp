@@ -17,7 +17,6 @@ Pool pool_op(const Pooling& pooling, TensorType x, Winners winners = Winners::no
 std::vector<Tensor> run_pool(const Pool& op, const Tensor& x);
 
 /// `source` is the winners or x, if the operator takes one.
-void run_pool_backward(const PoolBackward& op, const Tensor& dy, const Tensor& source,
-                       const Tensor& dx);
+void run_pool_backward(const PoolBackward& op, const Tensor& dy, Tensor source, Tensor dx);
 
 }  // namespace tarn::nn

@@ -44,7 +44,8 @@ inline DLManagedTensor* to_dlpack(const Tensor& tensor) {
   return &owner.release()->managed;
 }
 
-/// Takes ownership, even if it throws. Work on a GPU tensor is queued on `stream`.
+/// Takes ownership, even if it throws. Work on a GPU tensor is queued on `stream`, which must
+/// outlive it: freeing the tensor waits for that work.
 inline Tensor from_dlpack(DLManagedTensor* managed, Stream stream = nullptr) {
   if (managed == nullptr) throw InvalidArgument("the DLPack tensor is null");
   const std::shared_ptr<DLManagedTensor> owner(managed, [](DLManagedTensor* self) {
@@ -57,6 +58,13 @@ inline Tensor from_dlpack(DLManagedTensor* managed, Stream stream = nullptr) {
   const Device device =
       on_host ? Device()
               : Device("cuda:" + std::to_string(view.device.device_id)).on_stream(stream);
+  // The producer may reuse the memory as soon as it has it back.
+  const std::shared_ptr<void> patient_owner(nullptr, [owner, device](void*) {
+    try {
+      device.synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): at exit, CUDA may be gone already.
+    }
+  });
 
   for (const DType dtype :
        {DType::f32, DType::f64, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8}) {
@@ -67,7 +75,7 @@ inline Tensor from_dlpack(DLManagedTensor* managed, Stream stream = nullptr) {
     const Shape strides = view.strides != nullptr ? Shape(view.strides, view.strides + view.ndim)
                                                   : TensorType{shape}.strides();
     return Tensor::borrow_strided(static_cast<std::byte*>(view.data) + view.byte_offset, shape,
-                                  strides, dtype, device, owner);
+                                  strides, dtype, device, patient_owner);
   }
   throw Unsupported("the DLPack tensor's type is none of f32, f64, f16, bf16, i32, i64 and u8");
 }

@@ -12,7 +12,8 @@ namespace tarn::nn {
 struct CompileOptions {
   /// Lets a GPU round the inputs of f32 convolutions and linear layers to 10 bits of mantissa.
   bool allow_tf32 = false;
-  /// Turn this off if you capture `forward` in a CUDA graph of your own.
+  /// Turn this off if you capture `forward` in a CUDA graph of your own, or call
+  /// cudaDeviceSynchronize on another thread: that fails while any graph is being captured.
   bool use_graph = true;
 };
 

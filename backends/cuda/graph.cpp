@@ -1,0 +1,67 @@
+#include "backends/cuda/graph.hpp"
+
+#include <exception>
+#include <thread>
+
+namespace tarn::cuda {
+namespace {
+
+template <class Handle>
+using Shared = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+/// What `work` queues on a stream of its own, or null if the capture was spoilt.
+Shared<cudaGraph_t> capture(const Work& work) {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  const Shared<cudaStream_t> owner(stream, cudaStreamDestroy);
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a graph");
+  std::exception_ptr failure;
+  try {
+    work(stream);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  cudaGraph_t handle = nullptr;
+  if (cudaStreamEndCapture(stream, &handle) != cudaSuccess) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  Shared<cudaGraph_t> graph(handle, cudaGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  return graph;
+}
+
+/// CUDA calls this where it must not be called back, and freeing a block may do so.
+void drop_elsewhere(void* block) {
+  std::thread([block] { delete static_cast<std::shared_ptr<void>*>(block); }).detach();
+}
+
+}  // namespace
+
+Work as_graph(int index, Work work) {
+  const Shared<cudaGraph_t> captured = capture(work);
+  if (captured == nullptr) return work;
+  cudaGraphExec_t handle = nullptr;
+  check(cudaGraphInstantiate(&handle, captured.get(), 0), "build a graph");
+  // The graph points into whatever `work` owns, so that lives on with it.
+  return [index, graph = Shared<cudaGraphExec_t>(handle, cudaGraphExecDestroy),
+          owned = std::move(work)](Stream stream) {
+    const CurrentGpu launching(index);
+    check(cudaGraphLaunch(graph.get(), native(stream)), "launch a graph");
+  };
+}
+
+void lend_to_capture(const std::shared_ptr<void>& block, Stream stream) {
+  cudaStreamCaptureStatus status{};
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamGetCaptureInfo(native(stream), &status, nullptr, &graph), "look at a stream");
+  if (status != cudaStreamCaptureStatusActive) return;
+  cudaUserObject_t holder = nullptr;
+  check(cudaUserObjectCreate(&holder, new std::shared_ptr<void>(block), drop_elsewhere, 1,
+                             cudaUserObjectNoDestructorSync),
+        "lend memory to a graph");
+  check(cudaGraphRetainUserObject(graph, holder, 1, cudaGraphUserObjectMove),
+        "lend memory to a graph");
+}
+
+}  // namespace tarn::cuda
