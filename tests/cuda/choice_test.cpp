@@ -36,6 +36,7 @@ TEST_CASE("every choice is within the GPU's limits") {
     if (op.pooling.kind == PoolKind::max && op.winners == Winners::none && seed % 2 == 0)
       op.winners = Winners::saved;
     if (seed % 11 == 0) op = testing::long_pool(seed);
+    if (seed % 13 == 0) op = testing::dilated_pool(seed);
     INFO(to_string(op));
     const cuda::Gpu gpu = testing::imagined_gpu(seed % 5 < 2 ? 75 : 90);
     for (const Task& task : stages_of(op, gpu)) check_limits(task, gpu, seed % 7 < 4);

@@ -88,6 +88,14 @@ TEST_CASE("long windows agree with the reference, also in stages") {
   testing::expect_ok(report);
 }
 
+TEST_CASE("widely dilated windows agree with the reference") {
+  const conformance::Report report =
+      conformance::run_cases(testing::sweep({.cases = 40, .threads = 8}), [](std::uint64_t seed) {
+        return conformance::check_pool(device(), testing::dilated_pool(seed), seed);
+      });
+  testing::expect_ok(report);
+}
+
 TEST_CASE("a kernel for any size gives the bits of one for this size") {
   auto results = for_all_examples([](const testing::Example& example) {
     return train_once(example.op, true) == train_once(example.op, false);

@@ -75,10 +75,11 @@ inline std::vector<Example> examples() {
       {pool(average, bins(1), {{1, 3, 150, 171}, bf16, last}), "loop_staged_split",
        "spread_staged"},
       {with(Winners::indices_i64, pool(max, window(2, 1, 3), {{2, 67, 5, 9, 8}, f64, last})),
-       "tile_staged", "gather_staged"},
+       "tile_staged", "gather"},
       {with(Winners::indices_i32, pool(max, window(huge, 3), {{2, 2, 9, 12}, f32})), "loop_staged",
        "spread_staged"},
-      {pool(max, window(3, 1, 18), {{2, 3, 50, 45}, f16}), "loop", "spread_staged"},
+      {pool(max, window(3, 1, 18), {{2, 21, 50, 45}, f16, last}), "loop", "spread"},
+      {pool(max, window(3, 1, 8), {{1, 2, 30, 40, 45}, f32}), "tile", "spread"},
       {pool(lp, window(3, 2), {{2, 3, 12, 9}, f32}), "loop", "loop+spread"},
   };
 }
@@ -107,6 +108,24 @@ inline Pool long_pool(std::uint64_t seed) {
   if (kind == PoolKind::max)
     op.winners = dice.pick({Winners::none, Winners::saved, Winners::saved, Winners::indices_i32});
   return op;
+}
+
+/// Widely dilated windows on channels that fill no vector, of which many are read in place.
+inline Pool dilated_pool(std::uint64_t seed) {
+  conformance::Dice dice(seed);
+  const int64_t channels = dice.pick({1, 3, 21});
+  const int rank = dice.pick({1, 2, 2, 3});
+  TensorType x{{1, channels == 1 ? 3 : channels},
+               dice.pick({DType::f32, DType::f16}),
+               channels == 1 ? MemoryFormat::channels_first : MemoryFormat::channels_last};
+  for (int axis = 0; axis < rank; ++axis)
+    x.shape.push_back(rank == 1   ? dice.between(2000, 5000)
+                      : rank == 2 ? dice.between(60, 130)
+                                  : dice.between(20, 30));
+  const Axis windows = window(dice.pick({2, 3, 3, 5}), dice.pick({1, 1, 2}),
+                              rank == 1 ? dice.pick({15, 200, 512}) : dice.pick({4, 7, 12, 18}));
+  const Pool op = pool(dice.pick({PoolKind::max, PoolKind::average}), windows, x);
+  return op.winners != Winners::none && dice.one_in(3) ? with(Winners::indices_i64, op) : op;
 }
 
 /// Stands in for a card of that compute capability.

@@ -67,11 +67,9 @@ bool holds_lines(const Design& design, const Task& task) {
 }
 
 /// Channels that come in vectors are used where they lie. So are many odd ones under a large
-/// window, which would leave a staged block room for only short runs of them, and the few taps of a
-/// widely dilated window.
+/// window, which would leave a staged block room for only short runs of them.
 bool reads_in_place(const Design& design, const Task& task) {
-  return has_vectors(task) || (task.inner() >= 16 && holds_lines(design, task)) ||
-         (design.method == Method::loop && task.product(reach) / task.product(covered) > 16);
+  return has_vectors(task) || (task.inner() >= 16 && holds_lines(design, task));
 }
 
 void use_vectors(Design& design, const Task& task) {
@@ -173,18 +171,35 @@ Design completed(Design design, const Task& task, const Gpu& gpu) {
   return design;
 }
 
+/// Whether dilation gives staged blocks such a rim that they fetch the tensor many times over.
+bool is_mostly_rim(const Design& design, const Task& task) {
+  if (!task.any(is_dilated)) return false;
+  if (design.split_axis != outer) return true;
+  const Blocks blocks = cut_into_blocks(task, design);
+  const int64_t cells = task.product(&Axis::input) + task.product(&Axis::output);
+  const int64_t planes = blocks.geometry.axes[outer].box;
+  const int64_t own_bytes = cells * task.inner() * size_of(task.dtype) / blocks.boxes(1) * planes;
+  return blocks.shared_bytes / 6 > own_bytes;
+}
+
+Design design_for(Method method, const Task& task, const Gpu& gpu) {
+  Design design{.method = method};
+  if (!reads_in_place(design, task)) {
+    Design staged = design;
+    use_staging(staged, task, gpu);
+    staged = completed(staged, task, gpu);
+    if (!is_mostly_rim(staged, task)) return staged;
+  }
+  use_vectors(design, task);
+  return completed(design, task, gpu);
+}
+
 }  // namespace
 
 Design choose(const Task& task, const Gpu& gpu) {
   for (const Method method : {choose_method(task), general_method(task)}) {
     if (task.kind == PoolKind::lp) break;
-    Design design{.method = method};
-    if (reads_in_place(design, task)) {
-      use_vectors(design, task);
-    } else {
-      use_staging(design, task, gpu);
-    }
-    design = completed(design, task, gpu);
+    const Design design = design_for(method, task, gpu);
     if (is_viable(design, task, gpu)) return design;
   }
   // One value at a time, straight from global memory, always works.
