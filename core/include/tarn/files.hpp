@@ -18,8 +18,8 @@ void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 /// An upright PNG or JPEG as f32 `[1, C, H, W]` in 0..1. With `channels` 0, C is the file's own.
 Tensor load_picture(const std::filesystem::path& path, int channels = 0);
-/// PNG or JPEG, by the extension, from `[1, C, H, W]`, `[C, H, W]` or `[H, W]`. White is 255 in u8,
-/// and else 1, to which values are clamped.
+/// PNG or JPEG, by the extension, from `[1, C, H, W]`, `[C, H, W]` or `[H, W]`. Values are
+/// clamped to 0..1, except in u8, where white is 255.
 void save_picture(const std::filesystem::path& path, const Tensor& tensor);
 
 using NamedTensors = std::map<std::string, Tensor>;
