@@ -33,7 +33,7 @@ struct Recorder {
     const bool copies =
         with_values && !tensor.is_placeholder() && !parameters.contains(tensor.identity());
     const Tensor kept = copies ? tensor.clone() : tensor;
-    return add(Node::Constant{[kept] { return kept; }}, {}, kept);
+    return add(Node::Constant{[values = kept] { return values; }}, {}, kept);
   }
 };
 
