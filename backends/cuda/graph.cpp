@@ -31,7 +31,7 @@ Shared<cudaGraph_t> capture(const Work& work) {
   return graph;
 }
 
-/// CUDA calls this where it must not be called back, and freeing a block may do so.
+/// A graph's destructor must not call CUDA, which freeing a block may do.
 void drop_elsewhere(void* block) {
   std::thread([block] { delete static_cast<std::shared_ptr<void>*>(block); }).detach();
 }

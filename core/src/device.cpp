@@ -101,9 +101,8 @@ void join_cpu(const std::string& name) {
   }
   if (all.opened.contains("cpu")) {
     throw InvalidArgument(
-        "the device \"cpu\" is already in use; call join_cpu at the start of the program, and make "
-        "no "
-        "tensors on that device in the backend's constructor");
+        "the device \"cpu\" is already in use; call join_cpu at the start of the program, "
+        "and make no tensors on that device in the backend's constructor");
   }
   all.registry.cpu_line.insert(all.registry.cpu_line.begin(), name);
 }

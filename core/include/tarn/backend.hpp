@@ -67,8 +67,8 @@ class Backend {
   virtual void* allocate(int64_t bytes) = 0;
   /// Waits for any work that still uses the memory.
   virtual void release(void* memory) noexcept = 0;
-  /// Hears of each block that the device hands out. If `stream` is being recorded, as in a CUDA
-  /// graph, the recording must hold on to it.
+  /// Hears of each block that is handed out on a stream other than the default one. If that is
+  /// being recorded, as in a CUDA graph, the recording must hold on to the block.
   virtual void lend_to_recording(const std::shared_ptr<void>& /*block*/, Stream /*stream*/) {}
   /// How much freed memory the device may keep for reuse.
   virtual int64_t reuse_limit() const = 0;
