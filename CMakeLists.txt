@@ -3,16 +3,14 @@ project(tarn VERSION 0.1.0 DESCRIPTION "Neural-network modules with fast, exact 
 
 include(CMakeDependentOption)
 
-list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
-find_package(CUDAToolkit 12.8 QUIET)
-find_package(CUDNN 9 QUIET)
+include(cmake/find_cuda.cmake)
 
 option(TARN_WITH_REFERENCE "Build the reference backend, on Eigen" ON)
 option(TARN_WITH_ONEDNN "Build the oneDNN backend" ON)
 option(TARN_WITH_SIMD "Build the vector pooling kernels, on Highway" ON)
 option(TARN_WITH_CUDA "Build the CUDA backend" ${CUDAToolkit_FOUND})
 cmake_dependent_option(TARN_WITH_CUDNN "Run networks on the GPU, with cuDNN and cuBLAS" ON
-  "TARN_WITH_CUDA;CUDNN_FOUND" OFF)
+  "TARN_WITH_CUDA;tarn_found_cudnn" OFF)
 option(TARN_BUILD_CLI "Build the tarn command" ${PROJECT_IS_TOP_LEVEL})
 option(TARN_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TARN_INSTALL "Add install and packaging rules" ${PROJECT_IS_TOP_LEVEL})
@@ -38,8 +36,16 @@ endif()
 include(GNUInstallDirs)
 include(cmake/helpers.cmake)
 
+# A package's config file is found beside any bin/ on the PATH, as in a conda environment. Plain
+# libraries must be found there too, or its headers would be paired with the system's libraries.
+string(REGEX MATCHALL "[^:]+/bin" prefixes_on_path "$ENV{PATH}")
+list(TRANSFORM prefixes_on_path REPLACE "/bin$" "")
+list(APPEND CMAKE_PREFIX_PATH ${prefixes_on_path})
+
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(fmt REQUIRED)
+if(NOT TARGET fmt::fmt)
+  find_package(fmt REQUIRED)
+endif()
 find_package(nlohmann_json 3.10 REQUIRED)
 if(TARN_WITH_ONEDNN)
   find_package(dnnl REQUIRED CONFIG)
@@ -49,7 +55,8 @@ add_library(tarn)
 add_library(tarn::tarn ALIAS tarn)
 target_compile_features(tarn PUBLIC cxx_std_20)
 target_include_directories(tarn PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(tarn PRIVATE OpenMP::OpenMP_CXX fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_link_libraries(tarn PRIVATE OpenMP::OpenMP_CXX $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+tarn_link_private(fmt::fmt)
 # A parent project without a build type would otherwise get kernels that are many times slower.
 target_compile_options(tarn PRIVATE $<$<CONFIG:>:-O3>)
 

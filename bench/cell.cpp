@@ -1,6 +1,7 @@
 #include "bench/cell.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <tarn/plan.hpp>
 
@@ -68,6 +69,16 @@ void Bench::prepare(const std::vector<Cell>& cells) const {
       continue;  // `measure` meets the error again, and reports it.
     }
   }
+}
+
+double Bench::first_call(const Cell& cell) const {
+  const auto seconds = [&](const Op& op) {
+    const auto start = std::chrono::steady_clock::now();
+    device_.plan(op);
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  const double forward = seconds(op_of(cell));
+  return cell.train ? std::max(forward, seconds(PoolBackward{op_of(cell)})) : forward;
 }
 
 Timing Bench::measure(const Cell& cell) {

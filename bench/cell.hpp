@@ -32,6 +32,9 @@ class Bench {
   /// Compiles the cells' kernels side by side.
   void prepare(const std::vector<Cell>& cells) const;
 
+  /// The seconds that planning takes: the forward pass's, or for `train` the longer pass's.
+  double first_call(const Cell& cell) const;
+
   /// Throws if our result is wrong. A peer whose result is wrong is not timed.
   Timing measure(const Cell& cell);
 

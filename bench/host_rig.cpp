@@ -30,14 +30,15 @@ Call bare_onednn(const Problem& problem) {
   const auto purpose =
       problem.train ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference;
   try {
-    const auto described = describe<PoolingForward>(shareable(), purpose, algorithm, x, y,
-                                                    w.strides, w.kernel, w.gaps, w.before, w.after);
+    const auto described = [=] {
+      return describe<PoolingForward>(shareable(), purpose, algorithm, x, y, w.strides, w.kernel,
+                                      w.gaps, w.before, w.after);
+    };
     const Primitive forward(described);
-    const Primitive backward =
-        !problem.train
-            ? forward
-            : Primitive(describe_backward(shareable(), described, algorithm, x, y, w.strides,
-                                          w.kernel, w.gaps, w.before, w.after));
+    const Primitive backward = !problem.train ? forward : Primitive([=] {
+      return describe_backward(shareable(), described(), algorithm, x, y, w.strides, w.kernel,
+                               w.gaps, w.before, w.after);
+    });
     const std::shared_ptr<void> workspace = Device().allocate(forward.bytes(DNNL_ARG_WORKSPACE));
     const std::shared_ptr<void> scratch =
         Device().allocate(std::max(forward.scratch_bytes(), backward.scratch_bytes()));

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <cmath>
@@ -22,6 +22,7 @@ struct Options {
   Names layouts{"channels_first", "channels_last"};
   Names passes{"forward", "train"};
   bool no_peers = false;
+  bool first_call = false;
   NetworkOptions network;
 };
 
@@ -46,6 +47,14 @@ std::vector<Cell> cells_of(const std::vector<Workload>& workloads, const Options
   return cells;
 }
 
+void time_first_calls(const Bench& bench, const std::vector<Cell>& cells) {
+  for (const Cell& cell : cells) {
+    fmt::print("{:<20} {:<5} {:<15} {:<8} {:5.2f} s\n", printable(cell.workload->name),
+               to_string(cell.dtype), to_string(cell.format), cell.train ? "train" : "forward",
+               bench.first_call(cell));
+  }
+}
+
 void run_workloads(Options options, const Device& device) {
   const bool on_host = device.backend().is_host();
   if (options.dtypes.empty()) options.dtypes = on_host ? Names{"f32"} : Names{"f32", "f16"};
@@ -55,10 +64,11 @@ void run_workloads(Options options, const Device& device) {
   Bench bench(device, !options.no_peers);
 
   fmt::print("{}: {}\n", device.name(), device.description());
+  const std::vector<Cell> cells = cells_of(workloads, options);
+  if (options.first_call) return time_first_calls(bench, cells);
   fmt::print("{:<20} {:<5} {:<15} {:<8} {:>9} {:>9} {:>7} {:>10}  kernel\n", "name", "dtype",
              "layout", "pass", "us", "copy us", "x copy", bench.peer_name() + " us");
   std::map<std::string, std::vector<double>> log_ratios;
-  const std::vector<Cell> cells = cells_of(workloads, options);
   bench.prepare(cells);
   for (const Cell& cell : cells) {
     const Workload* workload = cell.workload;
@@ -123,6 +133,9 @@ int main(int argc, char** argv) {
       ->delimiter(',')
       ->check(CLI::IsMember(tarn::bench::Names(options.passes)));
   app.add_flag("--no-peers", options.no_peers, "Leave out oneDNN or cuDNN");
+  app.add_flag("--first-call", options.first_call,
+               "Time the planning of each cell instead, which on a GPU compiles its kernels")
+      ->excludes("--json");
   app.add_option("--batch", options.network.batch, "The batch size for --model")
       ->check(CLI::PositiveNumber);
   app.add_flag("--tf32", options.network.allow_tf32, "Allow TF32 for --model");

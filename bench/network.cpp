@@ -1,6 +1,6 @@
 #include "bench/network.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <tarn/nn/compile.hpp>
 #include <tarn/nn/model_file.hpp>

@@ -1,6 +1,6 @@
 #include "bench/workloads.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <tarn/nn/model_file.hpp>
 

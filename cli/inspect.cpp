@@ -1,6 +1,6 @@
 // The commands that run nothing.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <charconv>

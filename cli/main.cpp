@@ -45,11 +45,13 @@ CLI::App* add_summary(CLI::App& app, Options& options) {
 
 CLI::App* add_run(CLI::App& app, Options& options) {
   CLI::App* command = app.add_subcommand("run", "Run a model on a tensor or a picture");
-  command->add_option("--input", options.input, "A .npy file, a PNG or a JPEG")->required();
+  command->add_option("--input", options.input, "A .npy file, or a PNG, JPEG or WebP picture")
+      ->required();
   command->add_option("--output", options.output, "A .npy, .png or .jpg file")->required();
   command->add_option("--backend", options.backend,
                       "cpu (the default), cuda, or another that `tarn backends` lists");
-  auto* weights = command->add_option("--weights", options.weights, "A safetensors file");
+  auto* weights = command->add_option("--weights", options.weights,
+                                      "A safetensors file, or the index of a sharded one");
   command
       ->add_option("--random-weights", options.random_weights, "Use random weights from this seed")
       ->excludes(weights);

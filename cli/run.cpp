@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <tarn/nn/containers.hpp>
@@ -11,8 +11,9 @@
 namespace tarn::cli {
 namespace {
 
-void give_weights(nn::Module& model, const Options& options) {
-  if (!options.weights.empty()) return nn::load_weights(model, options.weights);
+void give_weights(nn::ModelFile& file, const Options& options) {
+  nn::Module& model = *file.model;
+  if (!options.weights.empty()) return file.load_weights(options.weights);
   if (options.random_weights) return nn::randomize_weights(model, *options.random_weights);
   if (!model.parameters().empty()) {
     throw InvalidArgument(
@@ -20,6 +21,12 @@ void give_weights(nn::Module& model, const Options& options) {
                     "--random-weights SEED",
                     options.model));
   }
+}
+
+/// The narrowest type that holds every value of both.
+DType wider(DType a, DType b) {
+  if (a == b) return a;
+  return a == DType::f64 || b == DType::f64 ? DType::f64 : DType::f32;
 }
 
 const nn::PoolModule& only_pool(const nn::Module& model) {
@@ -34,7 +41,7 @@ const nn::PoolModule& only_pool(const nn::Module& model) {
 }  // namespace
 
 void run(const Options& options) {
-  // As errors rather than signals, a closed pipe and a size limit leave no temporary file.
+  // As errors rather than signals, a closed pipe and a size limit get a message.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   nn::ModelFile file = nn::ModelFile::load(options.model, options.type);
   nn::Module& model = *file.model;
@@ -42,8 +49,8 @@ void run(const Options& options) {
   RunFiles files(options, file);
 
   Tensor x = files.read_input();
-  const DType result_type = is_floating(x.dtype()) ? x.dtype() : DType::f32;
-  const DType usual_type = model.parameters().empty() ? result_type : DType::f32;
+  const DType input_type = is_floating(x.dtype()) ? x.dtype() : DType::f32;
+  const DType usual_type = model.parameters().empty() ? input_type : DType::f32;
   const DType dtype = options.dtype.empty() ? usual_type : parse_dtype(options.dtype);
   const auto prepared = [&](const Tensor& tensor) {
     return tensor.to(dtype).to(options.format_or(x.memory_format())).to(device);
@@ -53,7 +60,7 @@ void run(const Options& options) {
       options.grad_output.empty() ? Tensor() : prepared(files.read_array(options.grad_output));
   // Weights stay as exact as their file until batch norm has been folded into them.
   if (dtype == DType::f64) model.to(dtype);
-  give_weights(model, options);
+  give_weights(file, options);
 
   Tensor y, indices, dx;
   in_file(options.model, [&] {
@@ -79,9 +86,14 @@ void run(const Options& options) {
     print(summary, options);
   });
 
-  files.write(options.output, y.to(Device()).to(result_type));
+  // A result in another type than the one computed in was the model's own choice.
+  const auto as_written = [&](const Tensor& result) {
+    return result.to(Device()).to(result.dtype() == dtype ? wider(input_type, dtype)
+                                                          : result.dtype());
+  };
+  files.write(options.output, as_written(y));
   if (indices.defined()) files.write(options.indices, indices.to(Device()));
-  if (dx.defined()) files.write(options.grad_input, dx.to(Device()).to(result_type));
+  if (dx.defined()) files.write(options.grad_input, as_written(dx));
   files.commit();
 }
 

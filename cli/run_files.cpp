@@ -1,6 +1,6 @@
 #include "cli/run_files.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
@@ -21,15 +21,14 @@ bool names_picture(const fs::path& path) {
   return end == ".png" || end == ".jpg" || end == ".jpeg";
 }
 
-/// By its first bytes, because files are often misnamed.
 bool holds_picture(const fs::path& path) {
-  return in_file(path, [&] {
+  if (kind_of(path) == FileKind::picture) return true;
+  return in_file_of(FileKind::npy, path, [&] {
     BinaryReader file(path);
     const std::string start = file.read(std::min<int64_t>(file.remaining(), 4), "its start");
-    const bool is_picture = start == "\x89PNG" || start.starts_with("\xff\xd8");
-    if (!is_picture && start != "\x93NUM" && !start.starts_with("PK"))
-      throw InvalidArgument("it is not a .npy file, a PNG or a JPEG");
-    return is_picture;
+    if (start != "\x93NUM" && !start.starts_with("PK"))
+      throw InvalidArgument("it is not a .npy file, or a PNG, JPEG or WebP picture");
+    return false;
   });
 }
 

@@ -2,6 +2,9 @@ include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tarn)
 get_target_property(tarn_type tarn TYPE)
+get_target_property(tarn_private_files tarn private_files)
+list(TRANSFORM tarn_private_files REPLACE "^(.+)$" [["\1"]])
+list(JOIN tarn_private_files " " tarn_private_files)
 
 set_target_properties(tarn tarn_conformance PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
@@ -17,8 +20,7 @@ endif()
 
 configure_package_config_file(cmake/tarn-config.cmake.in tarn-config.cmake INSTALL_DESTINATION ${package_folder})
 write_basic_package_version_file(tarn-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES
-  ${PROJECT_BINARY_DIR}/tarn-config.cmake ${PROJECT_BINARY_DIR}/tarn-config-version.cmake cmake/FindCUDNN.cmake
+install(FILES ${PROJECT_BINARY_DIR}/tarn-config.cmake ${PROJECT_BINARY_DIR}/tarn-config-version.cmake
   DESTINATION ${package_folder})
 install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/tarn)
 install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tarn)
@@ -29,7 +31,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_PACKAGE_CONTACT "Tarn maintainers")
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
-  # What a program that links the static library needs; these bring the run-time libraries too.
-  set(CPACK_DEBIAN_PACKAGE_DEPENDS "g++, libfmt-dev, libhwy-dev, libdnnl-dev, ocl-icd-opencl-dev")
+  # The command links all the libraries that a user's program does, so its needs are the package's.
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS g++)
   include(CPack)
 endif()

@@ -1,13 +1,22 @@
-find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+find_path(TARN_WEBP_INCLUDE_DIR webp/demux.h REQUIRED)
+find_library(TARN_WEBP_LIBRARY webp REQUIRED)
+find_library(TARN_WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
 
 target_sources(tarn PRIVATE
   src/device.cpp
   src/files/file.cpp
   src/files/json.cpp
+  src/files/kinds.cpp
   src/files/npy.cpp
-  src/files/picture.cpp
+  src/files/pending_file.cpp
+  src/files/pictures/jpeg.cpp
+  src/files/pictures/orientation.cpp
+  src/files/pictures/picture.cpp
+  src/files/pictures/png.cpp
+  src/files/pictures/webp.cpp
   src/files/safetensors.cpp
-  src/files/stb.cpp
   src/host_backend.cpp
   src/memory_pool.cpp
   src/ops.cpp
@@ -17,7 +26,8 @@ target_sources(tarn PRIVATE
   src/shape.cpp
   src/signature.cpp
   src/tensor.cpp
-  src/text.cpp)
-target_include_directories(tarn SYSTEM PRIVATE ${STB_INCLUDE_DIR})
-set_source_files_properties(src/files/stb.cpp TARGET_DIRECTORY tarn PROPERTIES COMPILE_OPTIONS "-w;-O2")
+  src/text.cpp
+  src/threads.cpp)
+target_include_directories(tarn SYSTEM PRIVATE ${JPEG_INCLUDE_DIRS} ${PNG_INCLUDE_DIRS} ${TARN_WEBP_INCLUDE_DIR})
+tarn_link_private(${JPEG_LIBRARIES} ${PNG_LIBRARIES} ${TARN_WEBP_DEMUX_LIBRARY} ${TARN_WEBP_LIBRARY})
 tarn_public_headers(tarn include)

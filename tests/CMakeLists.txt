@@ -2,7 +2,7 @@ if(NOT TARN_WITH_REFERENCE)
   message(FATAL_ERROR "The tests compare with the reference backend: set TARN_BUILD_TESTS=OFF.")
 endif()
 find_package(doctest REQUIRED)
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(Eigen3 REQUIRED NO_MODULE)
 
 set(skipped 77)
 
@@ -32,30 +32,47 @@ tarn_test_program(unit
   unit/config_test.cpp
   unit/files_test.cpp
   unit/interop_test.cpp
+  unit/misuse_test.cpp
   unit/model_file_test.cpp
+  unit/pictures_test.cpp
   unit/pool_test.cpp
   unit/pre_padding_test.cpp
   unit/summary_test.cpp
   unit/weights_test.cpp)
 set_source_files_properties(unit/cli_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_CLI="$<TARGET_FILE:tarn_cli>")
+add_custom_command(OUTPUT ps_AF/LC_NUMERIC COMMAND localedef -i ps_AF -f UTF-8 ./ps_AF)
+target_sources(tarn-unit-tests PRIVATE ps_AF/LC_NUMERIC)
+set_source_files_properties(unit/misuse_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_LOCALES="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(tarn-unit-tests tarn_cli)
 target_link_libraries(tarn-unit-tests PRIVATE Eigen3::Eigen)
-foreach(suite cli compile configs files interop model_files pooling pre_padding summary weights)
+foreach(suite cli compile configs files interop misuse model_files pictures pooling pre_padding summary weights)
   tarn_test(unit.${suite} unit reference --test-suite=${suite})
 endforeach()
 
 tarn_test_program(device
   devices/conformance_test.cpp
+  devices/convolution_test.cpp
   devices/network_test.cpp
   devices/pooling_test.cpp
   devices/size_test.cpp
-  devices/tensor_test.cpp)
+  devices/tensor_test.cpp
+  devices/threads_test.cpp)
 # Each suite is a test of its own, so that one which a backend cannot run shows as a skip.
 foreach(device cpu simd onednn reference cuda)
   foreach(suite tensors pooling networks huge)
     tarn_test(${device}.${suite} device ${device} --test-suite=${suite})
   endforeach()
 endforeach()
+
+tarn_test(cpu.threads device cpu --test-suite=threads)
+if(TARN_WITH_ONEDNN)
+  tarn_test(onednn.convolutions device onednn --test-suite=convolutions)
+  # oneDNN has other kernels for each instruction set.
+  foreach(suite convolutions networks threads)
+    tarn_test(onednn.${suite}-as-avx2 device onednn --test-suite=${suite})
+    set_property(TEST onednn.${suite}-as-avx2 APPEND PROPERTY ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
+  endforeach()
+endif()
 
 if(TARN_WITH_SIMD)
   add_subdirectory(simd)

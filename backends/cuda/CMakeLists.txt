@@ -2,12 +2,14 @@
 find_package(CUDAToolkit 12.8 REQUIRED)
 
 target_sources(tarn PRIVATE
-  backend.cpp compiler.cpp copy.cpp function.cpp gpu.cpp graph.cpp
+  backend.cpp compiler.cpp copy.cpp function.cpp gpu.cpp graph.cpp imports.cpp
   pool/blocks.cpp pool/design.cpp pool/fit.cpp pool/pool.cpp pool/runner.cpp pool/source.cpp
   pool/stages.cpp pool/task.cpp pool/tiles.cpp)
-target_link_libraries(tarn PRIVATE CUDA::cudart)
-# Not CUDA::nvrtc, with which older CMake also links the driver that a machine may lack.
-target_link_libraries(tarn PRIVATE ${CUDA_nvrtc_LIBRARY})
+target_include_directories(tarn SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(tarn PRIVATE ${CMAKE_DL_LIBS})
+cmake_path(GET TARN_CUDNN_LIBRARY PARENT_PATH cudnn_folder)
+set_source_files_properties(imports.cpp TARGET_DIRECTORY tarn PROPERTIES COMPILE_DEFINITIONS
+  "TARN_CUDA_FOLDER=\"${CUDAToolkit_LIBRARY_DIR}\";TARN_CUDNN_FOLDER=\"${cudnn_folder}\"")
 
 # Every .cuh file travels inside the library, where device code includes it by its bare name.
 file(GLOB_RECURSE device_files CONFIGURE_DEPENDS *.cuh)

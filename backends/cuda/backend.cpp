@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <future>
 
@@ -20,10 +20,7 @@ class CudaBackend final : public Backend {
     // NVRTC is slow to start. It can do so while the GPU does, rather than in a layer's first call.
     auto compiler_started = std::async(
         std::launch::async, [&] { compile({"copy.cuh", "fill<f32>"}, gpu_.architecture); });
-    if (const cudaError_t status = cudaInitDevice(index, 0, 0); status != cudaSuccess) {
-      cudaGetLastError();
-      throw Unsupported(fmt::format("cannot open {}: {}", gpu_.name, cudaGetErrorString(status)));
-    }
+    const CurrentGpu opened(index);
     compiler_started.get();
   }
 
@@ -34,11 +31,11 @@ class CudaBackend final : public Backend {
   }
 
   Prepared prepare(const Op& op) override {
-    if (const auto* pool = std::get_if<Pool>(&op)) return kernel_for(gpu_, *pool);
-    if (const auto* backward = std::get_if<PoolBackward>(&op)) return kernel_for(gpu_, *backward);
-    if (const auto* copy = std::get_if<Copy>(&op)) return kernel_for(gpu_, *copy);
-    if (const auto* fill = std::get_if<Fill>(&op)) return kernel_for(gpu_, *fill);
-    return prepare_layer(*this, gpu_, op);
+    try {
+      return with_room(gpu_.index, [&] { return kernel_or_reason(op); });
+    } catch (const Unsupported& missing_library) {
+      return Declined{missing_library.what()};
+    }
   }
 
   bool is_host() const override { return false; }
@@ -86,11 +83,18 @@ class CudaBackend final : public Backend {
   }
 
   Work record(Work work) override {
-    const CurrentGpu current(gpu_.index);
-    return as_graph(gpu_.index, std::move(work));
+    return with_room(gpu_.index, [&] { return as_graph(gpu_.index, work); });
   }
 
  private:
+  Prepared kernel_or_reason(const Op& op) {
+    if (const auto* pool = std::get_if<Pool>(&op)) return kernel_for(gpu_, *pool);
+    if (const auto* backward = std::get_if<PoolBackward>(&op)) return kernel_for(gpu_, *backward);
+    if (const auto* copy = std::get_if<Copy>(&op)) return kernel_for(gpu_, *copy);
+    if (const auto* fill = std::get_if<Fill>(&op)) return kernel_for(gpu_, *fill);
+    return prepare_layer(*this, gpu_, op);
+  }
+
   void transfer(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind, Stream stream) {
     const CurrentGpu current(gpu_.index);
     check(cudaMemcpyAsync(to, from, bytes, kind, native(stream)), "copy to or from the host");

@@ -1,6 +1,6 @@
 #include "backends/cuda/compiler.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -9,10 +9,27 @@
 #include <memory>
 #include <vector>
 
+#include "backends/cuda/imports.hpp"
 #include "tarn/error.hpp"
 
 namespace tarn::cuda {
 namespace {
+
+constexpr Library nvrtc{"nvrtc", CUDART_VERSION / 1000};
+TARN_IMPORT(nvrtc, nvrtcAddNameExpression);
+TARN_IMPORT(nvrtc, nvrtcCompileProgram);
+TARN_IMPORT(nvrtc, nvrtcCreateProgram);
+TARN_IMPORT(nvrtc, nvrtcDestroyProgram);
+TARN_IMPORT(nvrtc, nvrtcGetCUBIN);
+TARN_IMPORT(nvrtc, nvrtcGetCUBINSize);
+TARN_IMPORT(nvrtc, nvrtcGetErrorString);
+TARN_IMPORT(nvrtc, nvrtcGetLoweredName);
+TARN_IMPORT(nvrtc, nvrtcGetNumSupportedArchs);
+TARN_IMPORT(nvrtc, nvrtcGetPTX);
+TARN_IMPORT(nvrtc, nvrtcGetPTXSize);
+TARN_IMPORT(nvrtc, nvrtcGetProgramLog);
+TARN_IMPORT(nvrtc, nvrtcGetProgramLogSize);
+TARN_IMPORT(nvrtc, nvrtcGetSupportedArchs);
 
 struct DeviceFile {
   const char* name;

@@ -8,7 +8,6 @@ namespace tarn::cuda {
 namespace {
 
 cudaKernel_t load(const Gpu& gpu, const Binary& binary) {
-  const CurrentGpu current(gpu.index);
   cudaLibrary_t library = nullptr;
   check(
       cudaLibraryLoadData(&library, binary.image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
@@ -30,8 +29,9 @@ class KernelCache {
     Entry& entry = find({gpu.index, gpu.architecture, source});
     // Only threads that want this very kernel wait for it.
     const std::scoped_lock lock(entry.mutex);
-    if (entry.kernel == nullptr)
-      entry.kernel = load(gpu, compile(source, gpu.architecture, gpu.held_back));
+    if (entry.kernel != nullptr) return entry.kernel;
+    const Binary binary = compile(source, gpu.architecture, gpu.held_back);
+    entry.kernel = with_room(gpu.index, [&] { return load(gpu, binary); });
     return entry.kernel;
   }
 

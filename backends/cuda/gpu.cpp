@@ -1,13 +1,15 @@
 #include "backends/cuda/gpu.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
+#include <map>
+#include <mutex>
 
-#include "tarn/error.hpp"
+#include "tarn/device.hpp"
 
 namespace tarn::cuda {
 namespace {
@@ -15,16 +17,28 @@ namespace {
 constexpr int oldest_architecture = 75;
 
 int count_gpus() {
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
-    throw Unsupported("no NVIDIA driver is installed");
-  }
+  // Without a driver, this says so before the runtime is looked for.
+  find_symbol(driver, "cuInit");
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     cudaGetLastError();
     throw Unsupported(cudaGetErrorString(status));
   }
   return count;
+}
+
+CUcontext primary_context(int index) {
+  static std::mutex mutex;
+  static auto* const contexts = new std::map<int, CUcontext>;
+  const std::scoped_lock lock(mutex);
+  CUcontext& context = (*contexts)[index];
+  if (context != nullptr) return context;
+  if (const CUresult status = cuDevicePrimaryCtxRetain(&context, index); status != CUDA_SUCCESS) {
+    const char* reason = "unknown error";
+    cuGetErrorString(status, &reason);
+    throw Unsupported(fmt::format("cannot open GPU {}: {}", index, reason));
+  }
+  return context;
 }
 
 int newest_allowed_architecture() {
@@ -70,13 +84,33 @@ Gpu Gpu::find(int index) {
           .name = properties.name};
 }
 
-CurrentGpu::CurrentGpu(int index) : index_(index) {
-  check(cudaGetDevice(&previous_), "find the current GPU");
-  if (previous_ != index_) check(cudaSetDevice(index_), "select the GPU");
+// Going back with cudaSetDevice would open GPU 0 for a thread that has never used it, so this
+// switches the driver's contexts, which the runtime follows.
+CurrentGpu::CurrentGpu(int index) {
+  CUdevice current = 0;
+  if (cuCtxGetDevice(&current) == CUDA_SUCCESS && current == index) return;
+  CUcontext previous = nullptr;
+  cuCtxGetCurrent(&previous);
+  if (cuCtxSetCurrent(primary_context(index)) != CUDA_SUCCESS)
+    throw Error("CUDA failed to select the GPU; it cannot be used in a forked child, or at exit");
+  // To the runtime, no context means GPU 0 anyway.
+  if (previous != nullptr || index != 0) previous_ = previous;
 }
 
 CurrentGpu::~CurrentGpu() {
-  if (previous_ != index_ && cudaSetDevice(previous_) != cudaSuccess) cudaGetLastError();
+  if (previous_) cuCtxSetCurrent(*previous_);
+}
+
+void empty_cache(int index) { Device(fmt::format("cuda:{}", index)).empty_cache(); }
+
+void throw_library_error(const std::string& message, bool out_of_memory) {
+  constexpr std::size_t little_memory = std::size_t{256} << 20;
+  cudaGetLastError();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  if (out_of_memory || (cudaMemGetInfo(&free, &total) == cudaSuccess && free < little_memory))
+    throw OutOfMemory("out of device memory: " + message);
+  throw Error(message);
 }
 
 }  // namespace tarn::cuda

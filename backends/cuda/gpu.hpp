@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <string>
 #include <string_view>
 
+#include "backends/cuda/imports.hpp"
 #include "tarn/backend.hpp"
+#include "tarn/error.hpp"
 
 namespace tarn::cuda {
 
@@ -32,7 +32,7 @@ struct Gpu {
   static Gpu find(int index);
 };
 
-/// Makes a GPU the thread's current one for a scope.
+/// Makes a GPU the thread's current one for a scope, and opens no other.
 class CurrentGpu {
  public:
   explicit CurrentGpu(int index);
@@ -41,8 +41,40 @@ class CurrentGpu {
   CurrentGpu& operator=(const CurrentGpu&) = delete;
 
  private:
-  int index_;
-  int previous_ = 0;
+  /// Empty if there is nothing to put back.
+  std::optional<CUcontext> previous_;
 };
+
+/// For a scope, lets this thread allocate and free while any thread captures a graph.
+class DespiteCapture {
+ public:
+  DespiteCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~DespiteCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  DespiteCapture(const DespiteCapture&) = delete;
+  DespiteCapture& operator=(const DespiteCapture&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+/// Gives the memory that tensors have freed back to the GPU.
+void empty_cache(int index);
+
+/// Runs, on that GPU, work in which CUDA or a library of its may allocate. If memory runs out, it
+/// runs once more with our cache emptied.
+auto with_room(int index, const auto& work) {
+  const CurrentGpu current(index);
+  const DespiteCapture allowed;
+  try {
+    return work();
+  } catch (const OutOfMemory&) {
+    empty_cache(index);
+    return work();
+  }
+}
+
+/// For a failure of cuDNN or cuBLAS. They report a full GPU with all sorts of codes, so this also
+/// throws OutOfMemory if little is free.
+[[noreturn]] void throw_library_error(const std::string& message, bool out_of_memory = false);
 
 }  // namespace tarn::cuda

@@ -43,8 +43,15 @@ Work as_graph(int index, Work work) {
   if (captured == nullptr) return work;
   cudaGraphExec_t handle = nullptr;
   check(cudaGraphInstantiate(&handle, captured.get(), 0), "build a graph");
+  const auto destroy = [index](cudaGraphExec_t old) {
+    try {
+      const CurrentGpu current(index);
+      cudaGraphExecDestroy(old);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): at exit, CUDA may be gone already.
+    }
+  };
   // The graph points into whatever `work` owns, so that lives on with it.
-  return [index, graph = Shared<cudaGraphExec_t>(handle, cudaGraphExecDestroy),
+  return [index, graph = Shared<cudaGraphExec_t>(handle, destroy),
           owned = std::move(work)](Stream stream) {
     const CurrentGpu launching(index);
     check(cudaGraphLaunch(graph.get(), native(stream)), "launch a graph");
@@ -54,7 +61,14 @@ Work as_graph(int index, Work work) {
 void lend_to_capture(const std::shared_ptr<void>& block, Stream stream) {
   cudaStreamCaptureStatus status{};
   cudaGraph_t graph = nullptr;
-  check(cudaStreamGetCaptureInfo(native(stream), &status, nullptr, &graph), "look at a stream");
+#if CUDART_VERSION >= 13000
+  check(
+      cudaStreamGetCaptureInfo(native(stream), &status, nullptr, &graph, nullptr, nullptr, nullptr),
+      "look at a stream");
+#else
+  check(cudaStreamGetCaptureInfo(native(stream), &status, nullptr, &graph, nullptr, nullptr),
+        "look at a stream");
+#endif
   if (status != cudaStreamCaptureStatusActive) return;
   cudaUserObject_t holder = nullptr;
   check(cudaUserObjectCreate(&holder, new std::shared_ptr<void>(block), drop_elsewhere, 1,

@@ -13,16 +13,4 @@ Work as_graph(int index, Work work);
 /// If `stream` is being captured, keeps `block` for as long as that graph can run.
 void lend_to_capture(const std::shared_ptr<void>& block, Stream stream);
 
-/// For a scope, lets this thread allocate and free while a graph is being captured.
-class DespiteCapture {
- public:
-  DespiteCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  ~DespiteCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  DespiteCapture(const DespiteCapture&) = delete;
-  DespiteCapture& operator=(const DespiteCapture&) = delete;
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
 }  // namespace tarn::cuda

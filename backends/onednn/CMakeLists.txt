@@ -7,4 +7,4 @@ target_sources(tarn PRIVATE
   pool_passes.cpp
   primitive.cpp
   ranks.cpp)
-target_link_libraries(tarn PRIVATE DNNL::dnnl)
+tarn_link_private(DNNL::dnnl)

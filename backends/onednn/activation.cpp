@@ -39,8 +39,11 @@ Attributes Activator::attributes(bool accumulate) const {
 }
 
 Primitive Activator::primitive(const Layout& data) const {
-  return Primitive(describe_map<dnnl::eltwise_forward>(
-      shareable(), std::tuple(dnnl::prop_kind::forward_inference, algorithm_), data, alpha_, 0.0F));
+  return Primitive([*this, data] {
+    return describe_map<dnnl::eltwise_forward>(
+        shareable(), std::tuple(dnnl::prop_kind::forward_inference, algorithm_), data, alpha_,
+        0.0F);
+  });
 }
 
 void Activator::finish(const float* x, float* y, int64_t count) const {

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "backends/builtin.hpp"
 #include "backends/onednn/kernels.hpp"
@@ -15,7 +15,6 @@ class OneDnn final : public HostBackend {
   }
 
   Prepared prepare(const Op& op) override {
-    const GrantedThreads granted;
     try {
       return std::visit(Overloaded{[&](const Fill&) { return HostBackend::prepare(op); },
                                    [&](const Copy&) { return HostBackend::prepare(op); },

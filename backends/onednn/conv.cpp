@@ -16,26 +16,32 @@ Dims weight_dims(const Conv& op) {
   return dims;
 }
 
-/// With `free_lanes`, oneDNN chooses the layouts.
-Primitive convolution(Conv op, int64_t images, bool free_lanes) {
+/// With `free_layouts`, oneDNN chooses them.
+Primitive convolution(Conv op, int64_t images, bool free_layouts = false) {
   op.batch = images;
-  const auto layout = [&](const Shape& shape, int64_t lanes) {
-    return free_lanes ? f32_layout(shape, Tag::any) : in_lanes(shape, lanes);
-  };
-  const Windows w(op.axes);
-  return Primitive(describe<dnnl::convolution_forward>(
-      Activator(op.activation).attributes(op.accumulate), dnnl::prop_kind::forward_inference,
-      dnnl::algorithm::convolution_direct, layout(op.x_shape(), op.x_lanes),
-      f32_layout(weight_dims(op), Tag::any), f32_layout({op.out_channels}, Tag::a),
-      layout(op.y_shape(), op.y_lanes), w.strides, w.gaps, w.before, w.after));
+  return Primitive([=] {
+    const auto layout = [&](const Shape& shape, ChannelLayout channels) {
+      return free_layouts ? f32_layout(shape, Tag::any) : f32_layout(shape, channels);
+    };
+    const Windows w(op.axes);
+    return describe<dnnl::convolution_forward>(
+        Activator(op.activation).attributes(op.accumulate), dnnl::prop_kind::forward_inference,
+        dnnl::algorithm::convolution_direct, layout(op.x_shape(), op.x_layout),
+        f32_layout(weight_dims(op), Tag::any), f32_layout({op.out_channels}, Tag::a),
+        layout(op.y_shape(), op.y_layout), w.strides, w.gaps, w.before, w.after);
+  });
 }
 
-/// 0 if `layout` is none that Conv can name, as when it pads the channels.
-int64_t lanes_of(const Layout& layout, const Shape& shape) {
-  for (const int64_t lanes : {int64_t{1}, shape[1], vector_lanes()}) {
-    if (shape[1] % lanes == 0 && layout == in_lanes(shape, lanes)) return lanes;
+/// Those that put a tensor of `shape` in the order of `layout`. There are none if it pads the
+/// channels, and several if, for instance, the channels are one block.
+std::vector<ChannelLayout> names_for(const Layout& layout, const Shape& shape) {
+  std::vector<ChannelLayout> names;
+  for (const ChannelLayout name : {ChannelLayout::last(), ChannelLayout::blocks(16),
+                                   ChannelLayout::blocks(8), ChannelLayout::first()}) {
+    if (shape[1] % name.innermost(shape[1]) == 0 && layout == f32_layout(shape, name))
+      names.push_back(name);
   }
-  return 0;
+  return names;
 }
 
 /// oneDNN 2.6's AVX-512 kernel for channels-last crashes, or drops the old output, on these.
@@ -43,21 +49,51 @@ bool needs_channels_first(const Conv& op) {
   return op.accumulate && std::ranges::any_of(op.axes, has_empty_window);
 }
 
-Conv in_best_lanes(Conv op, int64_t images) {
-  if (needs_channels_first(op)) {
-    op.x_lanes = op.y_lanes = 1;
+/// oneDNN's own choice if Conv can name it, and otherwise a plain layout that has a fast kernel.
+Conv in_best_layouts(Conv op, int64_t images) {
+  const auto in = [&](ChannelLayout x, ChannelLayout y) {
+    op.x_layout = x;
+    op.y_layout = y;
     return op;
-  }
+  };
+  if (needs_channels_first(op)) return in(ChannelLayout::first(), ChannelLayout::first());
   const Primitive best = convolution(op, images, true);
   Conv group = op;
   group.batch = images;
-  op.x_lanes = lanes_of(best.layout(DNNL_ARG_SRC), group.x_shape());
-  op.y_lanes = lanes_of(best.layout(DNNL_ARG_DST), group.y_shape());
-  if (op.x_lanes == 0 || op.y_lanes == 0) {
-    op.x_lanes = op.in_channels;
-    op.y_lanes = op.out_channels;
+  for (const ChannelLayout x : names_for(best.layout(DNNL_ARG_SRC), group.x_shape())) {
+    for (const ChannelLayout y : names_for(best.layout(DNNL_ARG_DST), group.y_shape())) {
+      if (convolution(in(x, y), images).name() == best.name()) return op;
+    }
   }
-  return op;
+  if (!convolution(in(ChannelLayout::last(), ChannelLayout::last()), images)
+           .name()
+           .starts_with("ref"))
+    return op;
+  return in(ChannelLayout::first(), ChannelLayout::first());
+}
+
+/// `op` by way of `fast`, the same convolution in other layouts.
+Kernel through_reorders(const Conv& op, Kernel fast) {
+  const Conv other = std::get<Conv>(fast.rearranged.value_or(op));
+  const auto reorder = [](const Shape& shape, ChannelLayout from, ChannelLayout to) {
+    return packer(Primitive::reorder(f32_layout(shape, from), f32_layout(shape, to)));
+  };
+  const int64_t x_at = round_up(fast.scratch_bytes, scratch_alignment);
+  const int64_t y_at = x_at + round_up(op.x().bytes(), scratch_alignment);
+  fast.run = [x_at, y_at, accumulates = op.accumulate, run = fast.run,
+              enter = reorder(op.x_shape(), op.x_layout, other.x_layout),
+              recall = reorder(op.y_shape(), op.y_layout, other.y_layout),
+              leave = reorder(op.y_shape(), other.y_layout, op.y_layout)](const Buffers& buffers) {
+    void* x = static_cast<std::byte*>(buffers.scratch) + x_at;
+    void* y = static_cast<std::byte*>(buffers.scratch) + y_at;
+    enter({{buffers.in[0]}, {x}});
+    if (accumulates) recall({{buffers.out[0]}, {y}});
+    run({{x, buffers.in[1], buffers.in[2]}, {y}, buffers.scratch});
+    leave({{y}, buffers.out});
+  };
+  fast.scratch_bytes = y_at + op.y().bytes();
+  fast.rearranged = op;
+  return fast;
 }
 
 }  // namespace
@@ -73,9 +109,16 @@ Prepared prepare(const Conv& asked) {
   int64_t images = std::clamp<int64_t>(group_bytes / image_bytes, 1, asked.batch);
   while (asked.batch % images != 0) --images;
 
-  const Conv op = asked.free_lanes ? in_best_lanes(asked, images) : asked;
+  const Conv op = asked.free_layouts ? in_best_layouts(asked, images) : asked;
   const Activator activator(op.activation);
-  const Primitive convolve = convolution(op, images, false);
+  const Primitive convolve = convolution(op, images);
+  if (convolve.name().starts_with("ref") && !op.free_layouts &&
+      image_bytes * op.batch < most_call_bytes) {
+    Conv freed = op;
+    freed.free_layouts = true;
+    if (Prepared fast = prepare(freed); std::holds_alternative<Kernel>(fast))
+      return through_reorders(op, std::get<Kernel>(std::move(fast)));
+  }
   // With one channel, channels-first is channels-last too.
   if (needs_channels_first(op) && convolve.name().starts_with("brg")) {
     return Declined{"its kernel cannot accumulate into windows without input"};

@@ -7,7 +7,7 @@ namespace tarn::onednn {
 Prepared prepare(const Pool& op);
 Prepared prepare(const PoolBackward& op);
 Prepared prepare(const Elementwise& op);
-Prepared prepare(const BatchNorm& op);
+Prepared prepare(const ChannelNorm& op);
 Prepared prepare(const AxisSoftmax& op);
 Prepared prepare(const InnerProduct& op);
 Prepared prepare(const Conv& asked);

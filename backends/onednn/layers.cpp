@@ -27,10 +27,11 @@ Prepared prepare(const Elementwise& op) {
                                      static_cast<float*>(buffers.out[0]), count);
                   }};
   }
-  const Primitive map =
-      op.add ? Primitive(describe<dnnl::binary>(activator.attributes(), dnnl::algorithm::binary_add,
-                                                flat, flat, flat))
-             : activator.primitive(flat);
+  const Primitive map = op.add ? Primitive([=] {
+    return describe<dnnl::binary>(activator.attributes(), dnnl::algorithm::binary_add, flat, flat,
+                                  flat);
+  })
+                               : activator.primitive(flat);
   const auto run = [=](const Buffers& buffers) {
     auto* y = static_cast<float*>(buffers.out[0]);
     map({{DNNL_ARG_SRC_0, buffers.in[0]}, {DNNL_ARG_SRC_1, buffers.in[1]}, {DNNL_ARG_DST, y}},
@@ -40,16 +41,18 @@ Prepared prepare(const Elementwise& op) {
   return Kernel{map.name(), run, map.scratch_bytes()};
 }
 
-Prepared prepare(const BatchNorm& op) {
+Prepared prepare(const ChannelNorm& op) {
   if (auto declined = objection(op.x)) return *declined;
   using Flags = dnnl::normalization_flags;
   const Shape& shape = op.x.shape;
   const Dims dims{shape[0], shape[1], shape.elements() / shape[0] / shape[1], 1};
   const Layout data =
       f32_layout(dims, op.x.format == MemoryFormat::channels_last ? Tag::nhwc : Tag::nchw);
-  const Primitive normalize(describe_map<dnnl::batch_normalization_forward>(
-      shareable(), std::tuple(inference), data, static_cast<float>(op.eps),
-      Flags::use_global_stats | Flags::use_scale | Flags::use_shift));
+  const Primitive normalize([=] {
+    return describe_map<dnnl::batch_normalization_forward>(
+        shareable(), std::tuple(inference), data, static_cast<float>(op.eps),
+        Flags::use_global_stats | Flags::use_scale | Flags::use_shift);
+  });
   const auto run = [=](const Buffers& buffers) {
     const auto& [x, weight, bias, mean, variance] = buffers.in;
     normalize({{DNNL_ARG_SRC, x},
@@ -69,8 +72,10 @@ Prepared prepare(const AxisSoftmax& op) {
   const int64_t length = op.x.shape[op.axis];
   const int64_t inner = op.x.strides()[op.axis];
   const Layout data = f32_layout({count / length / inner, length, inner}, Tag::abc);
-  const Primitive soften(describe<SoftmaxForward>(
-      shareable(), inference, dnnl::algorithm::softmax_accurate, data, data, 1));
+  const Primitive soften([=] {
+    return describe<SoftmaxForward>(shareable(), inference, dnnl::algorithm::softmax_accurate, data,
+                                    data, 1);
+  });
   const auto run = [=](const Buffers& buffers) {
     const auto* x = static_cast<const float*>(buffers.in[0]);
     auto* y = static_cast<float*>(buffers.out[0]);
@@ -98,10 +103,12 @@ Prepared prepare(const InnerProduct& op) {
   }
   const Activator activator(op.activation);
   const Layout plain_weight = f32_layout({op.out_features, op.in_features}, Tag::ab);
-  const Primitive multiply(describe<dnnl::inner_product_forward>(
-      activator.attributes(), inference, f32_layout({op.rows, op.in_features}, Tag::ab),
-      f32_layout({op.out_features, op.in_features}, Tag::any),
-      f32_layout({op.out_features}, Tag::a), f32_layout({op.rows, op.out_features}, Tag::ab)));
+  const Primitive multiply([=] {
+    return describe<dnnl::inner_product_forward>(
+        activator.attributes(), inference, f32_layout({op.rows, op.in_features}, Tag::ab),
+        f32_layout({op.out_features, op.in_features}, Tag::any),
+        f32_layout({op.out_features}, Tag::a), f32_layout({op.rows, op.out_features}, Tag::ab));
+  });
   const auto run = [=](const Buffers& buffers) {
     auto* y = static_cast<float*>(buffers.out[0]);
     multiply({{DNNL_ARG_SRC, buffers.in[0]},

@@ -94,7 +94,8 @@ class Pooler {
     const auto layout = [&](const Pass& pass, int64_t Axis::* extent, bool blocked) {
       Dims dims = planes_as_channels_ ? Dims{1, items} : Dims{items, op_.inner()};
       for (const Axis& axis : std::span(pass).last(rank)) dims.push_back(axis.*extent);
-      return in_lanes(dims, blocked ? vector_lanes() : op_.inner());
+      if (blocked) return f32_layout(dims, ChannelLayout::blocks(vector_lanes()));
+      return f32_layout(dims, planes_as_channels_ ? ChannelLayout::first() : ChannelLayout::last());
     };
     const auto algorithm = op_.pooling.kind == PoolKind::max
                                ? dnnl::algorithm::pooling_max
@@ -108,18 +109,21 @@ class Pooler {
       const Layout x = layout(pass, &Axis::input, blocked_);
       const Layout y = layout(pass, &Axis::output, blocked_);
       const Windows w{std::span(pass).last(rank)};
-      const auto forward = describe<PoolingForward>(shareable(), purpose, algorithm, x, y,
-                                                    w.strides, w.kernel, w.gaps, w.before, w.after);
-      chunk.passes.push_back(
-          backward ? Primitive(describe_backward(shareable(), forward, algorithm, x, y, w.strides,
-                                                 w.kernel, w.gaps, w.before, w.after))
-                   : Primitive(forward));
+      const auto forward = [=] {
+        return describe<PoolingForward>(shareable(), purpose, algorithm, x, y, w.strides, w.kernel,
+                                        w.gaps, w.before, w.after);
+      };
+      const auto gradient = [=] {
+        return describe_backward(shareable(), forward(), algorithm, x, y, w.strides, w.kernel,
+                                 w.gaps, w.before, w.after);
+      };
+      chunk.passes.push_back(backward ? Primitive(gradient) : Primitive(forward));
       chunk.largest_bytes = std::max(
           chunk.largest_bytes,
           round_up(static_cast<int64_t>(std::max(x.get_size(), y.get_size())), scratch_alignment));
       chunk.scratch_bytes = std::max(chunk.scratch_bytes, chunk.passes.back().scratch_bytes());
       chunk.saved_bytes =
-          round_up(static_cast<int64_t>(forward.workspace_desc().get_size()), scratch_alignment);
+          round_up(chunk.passes.back().bytes(DNNL_ARG_WORKSPACE), scratch_alignment);
     }
     if (backward) std::ranges::reverse(chunk.passes);
     if (blocked_) {

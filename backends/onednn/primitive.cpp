@@ -3,39 +3,116 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <map>
+
+#include "core/src/threads.hpp"
+#include "tarn/error.hpp"
 
 namespace tarn::onednn {
+namespace {
 
-GrantedThreads::GrantedThreads() : threads_(omp_get_max_threads()), dynamic_(omp_get_dynamic()) {
-  omp_set_dynamic(0);
-  omp_set_num_threads(
-      std::min(threads_, omp_get_max_active_levels() == 0 ? 1 : omp_get_thread_limit()));
+/// For a scope, has OpenMP ask for only as many threads as it is sure to grant.
+class FixedTeam {
+ public:
+  FixedTeam() {
+    omp_set_dynamic(0);
+    omp_set_num_threads(threads);
+  }
+  ~FixedTeam() {
+    omp_set_num_threads(old_threads_);
+    omp_set_dynamic(old_dynamic_);
+  }
+  FixedTeam(const FixedTeam&) = delete;
+  FixedTeam& operator=(const FixedTeam&) = delete;
+
+  const int threads = granted_threads();
+
+ private:
+  int old_threads_ = omp_get_max_threads();
+  int old_dynamic_ = omp_get_dynamic();
+};
+
+/// A primitive for one number of threads.
+struct Version {
+  explicit Version(const Primitive::Describer& describer) {
+    // oneDNN locks its cache of primitives.
+    const DelaysFork delay;
+    description = describer();
+    primitive = dnnl::primitive(description.get());
+  }
+
+  Layout layout(int role) const { return description.query_md(dnnl::query::exec_arg_md, role); }
+
+  dnnl::primitive_desc_base description;
+  dnnl::primitive primitive;
+};
+
+}  // namespace
+
+struct Primitive::Versions {
+  const Version& for_team(int threads) {
+    if (threads == planned_threads) return planned;
+    const std::scoped_lock lock(mutex);
+    return others.try_emplace(threads, describer).first->second;
+  }
+
+  Describer describer;
+  int planned_threads;
+  Version planned{describer};
+  ForkSafe<> mutex{};
+  std::map<int, Version> others{};
+};
+
+Primitive::Primitive(Describer describer) {
+  const FixedTeam team;
+  versions_.reset(new Versions{std::move(describer), team.threads});
 }
-
-GrantedThreads::~GrantedThreads() {
-  omp_set_num_threads(threads_);
-  omp_set_dynamic(dynamic_);
-}
-
-Primitive::Primitive(const dnnl::primitive_desc_base& description)
-    : description_(description), primitive_(description.get()) {}
 
 Primitive Primitive::reorder(const Layout& from, const Layout& to) {
-  return Primitive(dnnl::reorder::primitive_desc(engine(), from, engine(), to, shareable()));
+  return Primitive(
+      [=] { return dnnl::reorder::primitive_desc(engine(), from, engine(), to, shareable()); });
 }
 
+std::string Primitive::name() const { return versions_->planned.description.impl_info_str(); }
+
+Layout Primitive::layout(int role) const { return versions_->planned.layout(role); }
+
 void Primitive::operator()(std::initializer_list<Argument> arguments, void* scratch) const {
+  const FixedTeam team;
+  const Version& version = versions_->for_team(team.threads);
+  const bool as_planned = &version == &versions_->planned;
   std::unordered_map<int, dnnl::memory> memories;
   const auto bind = [&](int role, const void* data) {
-    if (bytes(role) > 0)
-      memories.try_emplace(role, layout(role), engine(), const_cast<void*>(data));
+    const Layout wanted = version.layout(role);
+    if (wanted.get_size() == 0) return;
+    if (as_planned || wanted == layout(role)) {
+      memories.try_emplace(role, wanted, engine(), const_cast<void*>(data));
+      return;
+    }
+    // Only the weights' layout and the scratch are left for oneDNN to choose.
+    void* own = memories.try_emplace(role, wanted, engine()).first->second.get_data_handle();
+    if (role == DNNL_ARG_WEIGHTS)
+      packer(reorder(layout(role), wanted))({{data}, {own}});
+    else if (role != DNNL_ARG_SCRATCHPAD)
+      throw Error("oneDNN changed a layout with the number of threads");
   };
   for (const Argument& argument : arguments) bind(argument.role, argument.data);
   bind(DNNL_ARG_SCRATCHPAD, scratch);
-  const GrantedThreads granted;
-  dnnl::stream stream(engine());
-  primitive_.execute(stream, memories);
-  stream.wait();
+  const auto execute = [&] {
+    dnnl::stream stream(engine());
+    version.primitive.execute(stream, memories);
+    stream.wait();
+  };
+  if (omp_in_parallel() == 0) return execute();
+  // Some kernels have barriers even on one thread, at which they would wait for the caller's team.
+  std::exception_ptr failure;
+#pragma omp parallel num_threads(1)
+  try {
+    execute();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (failure) std::rethrow_exception(failure);
 }
 
 std::function<void(const Buffers&)> packer(const Primitive& reorder) {
@@ -53,12 +130,12 @@ Attributes shareable() {
 
 Layout f32_layout(const Dims& dims, Tag tag) { return {dims, dnnl::memory::data_type::f32, tag}; }
 
-Layout in_lanes(const Dims& dims, int64_t lanes) {
+Layout f32_layout(const Dims& dims, ChannelLayout channels) {
   const bool flat = dims.size() == 4;
-  if (lanes == dims[1] && lanes != vector_lanes())
-    return f32_layout(dims, flat ? Tag::nhwc : Tag::ndhwc);
-  if (lanes == 1) return f32_layout(dims, flat ? Tag::nchw : Tag::ncdhw);
-  if (lanes == 8) return f32_layout(dims, flat ? Tag::nChw8c : Tag::nCdhw8c);
+  if (channels == ChannelLayout::last()) return f32_layout(dims, flat ? Tag::nhwc : Tag::ndhwc);
+  if (channels == ChannelLayout::first()) return f32_layout(dims, flat ? Tag::nchw : Tag::ncdhw);
+  if (channels == ChannelLayout::blocks(8))
+    return f32_layout(dims, flat ? Tag::nChw8c : Tag::nCdhw8c);
   return f32_layout(dims, flat ? Tag::nChw16c : Tag::nCdhw16c);
 }
 

@@ -14,43 +14,34 @@ using Tag = dnnl::memory::format_tag;
 /// oneDNN 2.6 computes some offsets in 32 bits, so no call gets a tensor this large.
 inline constexpr int64_t most_call_bytes = int64_t{1} << 31;
 
-/// For a scope, has OpenMP ask for only as many threads as it is sure to grant. oneDNN divides its
-/// work among those that it asks for, and would leave the share of a missing one undone.
-class GrantedThreads {
- public:
-  GrantedThreads();
-  ~GrantedThreads();
-  GrantedThreads(const GrantedThreads&) = delete;
-  GrantedThreads& operator=(const GrantedThreads&) = delete;
-
- private:
-  int threads_;
-  int dynamic_;
-};
-
-/// A primitive that runs on raw pointers, from any thread.
+/// A primitive that runs on raw pointers, from any thread and on any team of threads.
+///
+/// oneDNN divides its work when a primitive is described, and leaves the share of a missing thread
+/// undone, or waits for it. So a call with another number of threads describes it again.
 class Primitive {
  public:
+  using Describer = std::function<dnnl::primitive_desc_base()>;
+
   struct Argument {
     int role;
     const void* data;
   };
 
   Primitive() = default;
-  explicit Primitive(const dnnl::primitive_desc_base& description);
+  explicit Primitive(Describer describer);
   static Primitive reorder(const Layout& from, const Layout& to);
 
   /// oneDNN's name for the implementation.
-  std::string name() const { return description_.impl_info_str(); }
-  Layout layout(int role) const { return description_.query_md(dnnl::query::exec_arg_md, role); }
+  std::string name() const;
+  Layout layout(int role) const;
   int64_t bytes(int role) const { return static_cast<int64_t>(layout(role).get_size()); }
   int64_t scratch_bytes() const { return bytes(DNNL_ARG_SCRATCHPAD); }
 
   void operator()(std::initializer_list<Argument> arguments, void* scratch) const;
 
  private:
-  dnnl::primitive_desc_base description_;
-  dnnl::primitive primitive_;
+  struct Versions;
+  std::shared_ptr<Versions> versions_;
 };
 
 /// `Kernel::pack` from a reorder.
@@ -61,8 +52,8 @@ Attributes shareable();
 
 Layout f32_layout(const Dims& dims, Tag tag);
 
-/// `[N, C, H, W]` or `[N, C, D, H, W]`, with `lanes` channels innermost: 1, 8, 16 or all.
-Layout in_lanes(const Dims& dims, int64_t lanes);
+/// `[N, C, H, W]` or `[N, C, D, H, W]`. Blocks hold 8 or 16 channels.
+Layout f32_layout(const Dims& dims, ChannelLayout channels);
 
 /// The channels in one vector register.
 int64_t vector_lanes();

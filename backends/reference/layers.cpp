@@ -47,9 +47,9 @@ Eigen::MatrixXd patches(const Conv& op, const void* x, int64_t image, int64_t gr
   const int64_t taps = height.kernel * width.kernel;
   Eigen::MatrixXd result(height.output * width.output, channels * taps);
   for (int64_t channel = 0; channel < channels; ++channel) {
-    const ArrayXd plane =
-        widened(x, op.dtype, cells,
-                channel_run(image, group * channels + channel, op.in_channels, cells, op.x_lanes));
+    const ArrayXd plane = widened(x, op.dtype, cells,
+                                  channel_run(image, group * channels + channel, op.in_channels,
+                                              cells, op.x_layout.innermost(op.in_channels)));
     for (int64_t tap = 0; tap < taps; ++tap) {
       for (int64_t output = 0; output < result.rows(); ++output) {
         const int64_t row = output / width.output * height.stride +
@@ -75,7 +75,8 @@ void convolve(const Conv& op, const Buffers& buffers) {
                                    filters.middleCols(group * per_group, per_group);
       for (int64_t i = 0; i < per_group; ++i) {
         const int64_t channel = group * per_group + i;
-        const Run run = channel_run(image, channel, op.out_channels, sums.rows(), op.y_lanes);
+        const Run run = channel_run(image, channel, op.out_channels, sums.rows(),
+                                    op.y_layout.innermost(op.out_channels));
         ArrayXd y = sums.col(i).array() + bias[channel];
         if (op.accumulate) y += widened(buffers.out[0], op.dtype, y.size(), run);
         narrow(activated(op.activation, y), buffers.out[0], op.dtype, run);
@@ -94,12 +95,14 @@ void multiply(const InnerProduct& op, const Buffers& buffers) {
   narrow(activated(op.activation, y), buffers.out[0], op.dtype);
 }
 
-void normalize(const BatchNorm& op, const Buffers& buffers) {
+void normalize(const ChannelNorm& op, const Buffers& buffers) {
   const DType dtype = op.x.dtype;
   const int64_t channels = op.x.shape[1];
   const int64_t cells = op.x.shape.elements() / op.x.shape[0] / channels;
   const int64_t lanes = op.x.format == MemoryFormat::channels_last ? channels : 1;
-  const auto parameter = [&](int input) { return widened(buffers.in[input], dtype, channels); };
+  const auto parameter = [&](int input) {
+    return widened(buffers.in[input], at_least_f32(dtype), channels);
+  };
   const ArrayXd scale = parameter(1) / (parameter(4) + op.eps).sqrt();
   const ArrayXd bias = parameter(2);
   const ArrayXd mean = parameter(3);
@@ -140,7 +143,7 @@ void map_elements(const Elementwise& op, const Buffers& buffers) {
 Kernel kernel_for(const Elementwise& op) {
   return {"elementwise", std::bind_front(map_elements, op)};
 }
-Kernel kernel_for(const BatchNorm& op) { return {"batch_norm", std::bind_front(normalize, op)}; }
+Kernel kernel_for(const ChannelNorm& op) { return {"batch_norm", std::bind_front(normalize, op)}; }
 Kernel kernel_for(const AxisSoftmax& op) { return {"softmax", std::bind_front(soften, op)}; }
 Kernel kernel_for(const InnerProduct& op) { return {"linear", std::bind_front(multiply, op)}; }
 Kernel kernel_for(const Conv& op) { return {"conv", std::bind_front(convolve, op)}; }

@@ -147,7 +147,7 @@ Kernel each_plane(const Pool& op, std::string name,
       small ? 1 : static_cast<int>(std::min<int64_t>(omp_get_max_threads(), planes));
 
   auto run = [=, work = std::move(work)](const Buffers& buffers) {
-#pragma omp parallel for num_threads(threads)
+#pragma omp parallel for num_threads(std::min(threads, omp_get_max_threads()))
     for (int64_t i = 0; i < planes; ++i) {
       double* memory = static_cast<double*>(buffers.scratch) + omp_get_thread_num() * per_thread;
       Plane plane{.input = {i / inner * inputs * inner + i % inner, inner},

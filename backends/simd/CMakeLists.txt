@@ -2,7 +2,7 @@ find_package(hwy 1.0.3 REQUIRED)
 
 target_sources(tarn PRIVATE
   backend.cpp design.cpp job.cpp kernels.cpp line.cpp scatter.cpp scatter_plan.cpp tiling.cpp)
-target_link_libraries(tarn PRIVATE hwy::hwy)
+tarn_link_private(hwy::hwy)
 
 # The kernels are unrolled by hand, so -O3 would only lengthen the build.
 set_source_files_properties(kernels.cpp TARGET_DIRECTORY tarn PROPERTIES

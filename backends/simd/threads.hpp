@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/simd/line.hpp"
+#include "core/src/threads.hpp"
 #include "tarn/backend.hpp"
 
 namespace tarn::simd {
@@ -32,9 +33,9 @@ struct Team {
   /// Calls `work(tiles, scratch)` once on each thread.
   void run(void* scratch, auto work) const {
     auto* memory = static_cast<std::byte*>(scratch);
-    if (threads == 1 || omp_get_active_level() >= omp_get_max_active_levels())
-      return work(Range{0, tiles}, memory);
-#pragma omp parallel num_threads(threads)
+    const int team = threads == 1 ? 1 : std::min(threads, granted_threads());
+    if (team == 1) return work(Range{0, tiles}, memory);
+#pragma omp parallel num_threads(team)
     {
       const int64_t thread = omp_get_thread_num();
       const int64_t count = omp_get_num_threads();

@@ -1,6 +1,7 @@
 #include "conformance/src/harness.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <omp.h>
 
 #include <algorithm>
 #include <atomic>
@@ -62,6 +63,24 @@ class Guarded {
   std::vector<std::uint8_t> image_;
   std::shared_ptr<void> memory_;
 };
+
+/// Runs `work` as it is, with fewer or more threads, or inside a parallel region of the caller's.
+void on_some_team(const Device& device, Dice& dice, const std::function<void()>& work) {
+  enum Team : std::uint8_t { usual, one_thread, one_more, in_region };
+  const Team team = dice.pick({usual, usual, usual, one_thread, one_more, in_region, in_region});
+  if (team == usual || !device.backend().is_host()) return work();
+  std::exception_ptr failure;
+  // The settings of a region end with it.
+#pragma omp parallel num_threads(2) if (team == in_region)
+#pragma omp master
+  try {
+    if (team != in_region) omp_set_num_threads(team == one_thread ? 1 : omp_get_max_threads() + 1);
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
 
 int total(const std::map<std::string, int>& counts) {
   int sum = 0;
@@ -196,14 +215,15 @@ Trial::Trial(const Device& device, const Plan& plan, const std::vector<Tensor>& 
   written.emplace_back(device, TensorType{{plan.scratch_bytes()}, DType::u8}, guard_bytes,
                        guard_bytes);
 
-  plan.run(in, out, written.back().tensor);
+  on_some_team(device, dice, [&] { plan.run(in, out, written.back().tensor); });
   for (const Tensor& output : out) outputs.push_back(output.to(reference()));
   if (!std::ranges::all_of(written, &Guarded::guards_intact))
     damage = "it wrote outside an output or the scratch";
 }
 
-std::optional<Plan> plan_or_skip(const Device& device, const Op& op, Report& report) {
-  auto answer = device.try_plan(op);
+std::optional<Plan> plan_or_skip(const Device& device, const Op& op, Dice& dice, Report& report) {
+  std::variant<Plan, Declined> answer = Declined{};
+  on_some_team(device, dice, [&] { answer = device.try_plan(op); });
   if (auto* plan = std::get_if<Plan>(&answer)) return std::move(*plan);
   ++report.skipped[std::get<Declined>(answer).reason];
   return std::nullopt;

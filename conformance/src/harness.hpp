@@ -47,7 +47,8 @@ double summing_epsilon(DType dtype);
 std::string mismatch(std::string_view what, const Tensor& actual, const Tensor& expected,
                      const Tensor& scale = {}, double slack = 0);
 
-/// One run of a plan, on memory that shows stray reads to a sanitizer and stray writes to us.
+/// One run of a plan, on memory that shows stray reads to a sanitizer and stray writes to us. On
+/// the host, it often gets other threads than the plan was made with.
 class Trial {
  public:
   /// Inputs are on any device. The first output starts as `old`, if given, and otherwise poisoned.
@@ -61,7 +62,7 @@ class Trial {
 };
 
 /// Returns the plan, or counts a skip.
-std::optional<Plan> plan_or_skip(const Device& device, const Op& op, Report& report);
+std::optional<Plan> plan_or_skip(const Device& device, const Op& op, Dice& dice, Report& report);
 
 /// Counts a pass if every problem is empty.
 void record(Report& report, const Plan& plan, std::uint64_t seed,

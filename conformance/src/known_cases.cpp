@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "conformance/src/harness.hpp"
 #include "core/src/files/json.hpp"

@@ -35,11 +35,8 @@ Conv random_conv(DType dtype, Dice& dice) {
     axis.input = axis.span() + dice.between(0, 12);
     axis = Axis::sliding(axis);
   }
-  if (dice.one_in(2)) {
-    op.x_lanes = op.in_channels;
-    op.y_lanes = op.out_channels;
-  }
-  op.free_lanes = dice.one_in(2);
+  if (dice.one_in(2)) op.x_layout = op.y_layout = ChannelLayout::last();
+  op.free_layouts = dice.one_in(2);
   op.accumulate = dice.one_in(3);
   op.activation = random_activation(dice);
   return op;
@@ -47,13 +44,13 @@ Conv random_conv(DType dtype, Dice& dice) {
 
 Op random_layer(Dice& dice) {
   const DType dtype = dice.pick({DType::f32, DType::f32, DType::f32, DType::f16, DType::bf16});
-  TensorType x{
-      {dice.between(1, 3), dice.pick({1, 3, 8, 40}), dice.between(1, 9), dice.pick({1, 4, 7, 70})},
-      dtype};
+  TensorType x{{dice.between(1, 3), dice.pick({1, 3, 8, 24, 40, 64}), dice.between(1, 9),
+                dice.pick({1, 4, 7, 70})},
+               dtype};
   const int64_t kind = dice.between(0, 6);
   if (kind == 0) return AxisSoftmax{x, static_cast<int>(dice.between(0, 3))};
   if (dice.one_in(2)) x.format = MemoryFormat::channels_last;
-  if (kind == 1) return BatchNorm{x, 1e-3};
+  if (kind == 1) return ChannelNorm{x, 1e-3};
   if (kind == 2) return Elementwise{x, random_activation(dice), dice.one_in(2)};
   if (kind == 3)
     return InnerProduct{dice.between(1, 9), dice.pick({1, 7, 64, 300}), dice.pick({1, 10, 64}),
@@ -85,18 +82,26 @@ double allowed_error(const Op& op, DType dtype) {
   return relative * std::sqrt(terms);
 }
 
-/// A NaN in the input must reach every output that reads it.
-std::string lost_nan(const Tensor& actual, const Tensor& expected) {
-  const bool kept = std::ranges::equal(
-      actual.to_vector<double>(), expected.to_vector<double>(),
-      [](double got, double wanted) { return std::isnan(got) || !std::isnan(wanted); });
-  return kept ? "" : "a NaN was turned into a number";
+/// `expected`, with NaN also wherever `actual` has one in an image that holds NaN anyway. Fast
+/// convolutions mix the cells of a tile, or of a whole image.
+Tensor with_spread_nan(const Tensor& expected, const Tensor& actual) {
+  std::vector<double> wanted = expected.to_vector<double>();
+  const std::vector<double> got = actual.to_vector<double>();
+  const auto is_nan = [](double value) { return std::isnan(value); };
+  const std::size_t per_image = wanted.size() / expected.shape()[0];
+  for (std::size_t first = 0; first < wanted.size(); first += per_image) {
+    if (std::ranges::none_of(std::span(wanted).subspan(first, per_image), is_nan)) continue;
+    for (std::size_t i = first; i < first + per_image; ++i) {
+      if (is_nan(got[i])) wanted[i] = got[i];
+    }
+  }
+  return Tensor::from(expected.shape(), wanted, reference());
 }
 
 Report check_layer(const Device& device, std::uint64_t seed) {
   Report report;
   Dice dice(seed);
-  const std::optional<Plan> plan = plan_or_skip(device, random_layer(dice), report);
+  const std::optional<Plan> plan = plan_or_skip(device, random_layer(dice), dice, report);
   if (!plan) return report;
   const Op& op = plan->op();
   const TensorType y = plan->outputs()[0];
@@ -105,7 +110,7 @@ Report check_layer(const Device& device, std::uint64_t seed) {
   std::vector<Tensor> inputs;
   const Plan unpacked = reference().plan(op);
   for (const TensorType& type : unpacked.inputs()) inputs.push_back(plain_values(type, dice));
-  if (std::holds_alternative<BatchNorm>(op))
+  if (std::holds_alternative<ChannelNorm>(op))
     inputs[4] = Tensor::full(inputs[4].type(), 0.75, reference());
   const bool with_nan = dice.one_in(4);
   if (with_nan) {
@@ -123,9 +128,11 @@ Report check_layer(const Device& device, std::uint64_t seed) {
   const double slack = std::holds_alternative<AxisSoftmax>(op) ? 1e-5 : allowed_error(op, y.dtype);
   const Tensor scale =
       std::holds_alternative<AxisSoftmax>(op) ? expected : Tensor::ones_like(expected);
+  const Tensor& actual = trial.outputs[0];
   record(report, *plan, seed,
-         {trial.damage, with_nan ? lost_nan(trial.outputs[0], expected)
-                                 : mismatch("y", trial.outputs[0], expected, scale, slack)});
+         {trial.damage,
+          mismatch("y", actual, conv != nullptr ? with_spread_nan(expected, actual) : expected,
+                   scale, slack)});
   return report;
 }
 

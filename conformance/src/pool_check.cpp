@@ -41,7 +41,7 @@ Tensor with_wrong_ones(const Tensor& indices, int64_t cells, Dice& dice) {
 void check_backward(const Device& device, const Pool& op, const Tensor& source,
                     const Tensor& exact_source, Dice& dice, std::uint64_t seed, Report& report) {
   const double factor = dice.pick({0.0, 0.0, 0.0, 1.0, -0.5});
-  const std::optional<Plan> plan = plan_or_skip(device, PoolBackward{op, factor}, report);
+  const std::optional<Plan> plan = plan_or_skip(device, PoolBackward{op, factor}, dice, report);
   if (!plan) return;
   const bool is_lp = op.pooling.kind == PoolKind::lp;
   const Tensor dy =
@@ -63,9 +63,9 @@ void check_backward(const Device& device, const Pool& op, const Tensor& source,
 
 Report check_pool(const Device& device, const Pool& op, std::uint64_t seed) {
   Report report;
-  const std::optional<Plan> plan = plan_or_skip(device, op, report);
-  if (!plan) return report;
   Dice dice(~seed);
+  const std::optional<Plan> plan = plan_or_skip(device, op, dice, report);
+  if (!plan) return report;
   const Tensor x = awkward_values(op.x, dice);
   const Trial trial(device, *plan, {x}, dice);
 

@@ -25,7 +25,7 @@ namespace {
 
 struct Devices {
   /// Recursive, because a backend's factory may open another device.
-  std::recursive_mutex mutex;
+  ForkSafe<std::recursive_mutex> mutex;
   Registry registry = builtin_backends();
   std::map<std::string, std::unique_ptr<Device::State>, std::less<>> opened;
 };
@@ -165,6 +165,8 @@ std::shared_ptr<void> Device::allocate(int64_t bytes) const {
   if (bytes < 0) throw InvalidArgument(fmt::format("cannot allocate {} bytes", bytes));
   return state_->memory.allocate(bytes, stream_);
 }
+
+void Device::empty_cache() const { state_->memory.empty_cache(); }
 
 MemoryUse Device::memory_use() const { return state_->memory.use(); }
 

@@ -1,6 +1,6 @@
 #include "core/src/memory_pool.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
@@ -51,6 +51,11 @@ std::shared_ptr<void> MemoryPool::allocate(int64_t bytes, Stream stream) {
 MemoryUse MemoryPool::use() const {
   const std::scoped_lock lock(mutex_);
   return use_;
+}
+
+void MemoryPool::empty_cache() {
+  const std::scoped_lock lock(mutex_);
+  shrink_to(0);
 }
 
 void* MemoryPool::take_cached(int64_t bytes, Stream stream) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <list>
-#include <mutex>
 
+#include "core/src/threads.hpp"
 #include "tarn/device.hpp"
 
 namespace tarn {
@@ -14,6 +14,7 @@ class MemoryPool {
 
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream);
   MemoryUse use() const;
+  void empty_cache();
 
  private:
   struct Block {
@@ -28,7 +29,7 @@ class MemoryPool {
   void shrink_to(int64_t bytes);
 
   Backend& backend_;
-  mutable std::mutex mutex_;
+  mutable ForkSafe<> mutex_;
   /// Newest first: those are the likeliest to be in a processor cache.
   std::list<Block> cached_;
   MemoryUse use_;

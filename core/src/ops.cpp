@@ -1,6 +1,6 @@
 #include "tarn/ops.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
@@ -8,11 +8,12 @@
 namespace tarn {
 namespace {
 
-TensorType with_lanes(Shape shape, DType dtype, int64_t lanes) {
-  if (lanes == 1) return {std::move(shape), dtype};
-  if (lanes == shape[1]) return {std::move(shape), dtype, MemoryFormat::channels_last};
-  shape[1] /= lanes;
-  shape.push_back(lanes);
+TensorType stored(Shape shape, DType dtype, ChannelLayout layout) {
+  if (layout == ChannelLayout::first()) return {std::move(shape), dtype};
+  if (layout == ChannelLayout::last())
+    return {std::move(shape), dtype, MemoryFormat::channels_last};
+  shape.push_back(layout.innermost(shape[1]));
+  shape[1] /= shape.back();
   return {std::move(shape), dtype};
 }
 
@@ -68,8 +69,8 @@ TensorType Pool::y() const {
   return type;
 }
 
-TensorType Conv::x() const { return with_lanes(x_shape(), dtype, x_lanes); }
-TensorType Conv::y() const { return with_lanes(y_shape(), dtype, y_lanes); }
+TensorType Conv::x() const { return stored(x_shape(), dtype, x_layout); }
+TensorType Conv::y() const { return stored(y_shape(), dtype, y_layout); }
 
 std::string to_string(const Op& op) {
   return std::visit(
@@ -83,7 +84,7 @@ std::string to_string(const Op& op) {
           [](const Elementwise& each) {
             return (each.add ? "sum of " : "activation of ") + to_string(each.x);
           },
-          [](const BatchNorm& norm) { return "batch norm of " + to_string(norm.x); },
+          [](const ChannelNorm& norm) { return "batch norm of " + to_string(norm.x); },
           [](const AxisSoftmax& softmax) { return "softmax of " + to_string(softmax.x); },
           [](const InnerProduct& linear) {
             return fmt::format("linear layer ({} to {}) of {} {} rows", linear.in_features,

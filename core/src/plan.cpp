@@ -1,6 +1,6 @@
 #include "tarn/plan.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -45,12 +45,17 @@ void require_types(std::string_view role, std::span<const Tensor> tensors,
 Plan::Plan(std::shared_ptr<const Data> data, Device device)
     : data_(std::move(data)), device_(device) {}
 
-const Op& Plan::op() const { return data_->op; }
-const std::string& Plan::kernel() const { return data_->kernel.name; }
-int64_t Plan::scratch_bytes() const { return data_->kernel.scratch_bytes; }
-int64_t Plan::saved_bytes() const { return data_->kernel.saved_bytes; }
-std::span<const TensorType> Plan::inputs() const { return data_->signature.inputs; }
-std::span<const TensorType> Plan::outputs() const { return data_->signature.outputs; }
+const Plan::Data& Plan::data() const {
+  if (data_ == nullptr) throw InvalidArgument("this plan was moved from");
+  return *data_;
+}
+
+const Op& Plan::op() const { return data().op; }
+const std::string& Plan::kernel() const { return data().kernel.name; }
+int64_t Plan::scratch_bytes() const { return data().kernel.scratch_bytes; }
+int64_t Plan::saved_bytes() const { return data().kernel.saved_bytes; }
+std::span<const TensorType> Plan::inputs() const { return data().signature.inputs; }
+std::span<const TensorType> Plan::outputs() const { return data().signature.outputs; }
 
 void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                const Tensor& scratch) const {
@@ -63,6 +68,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                                                         : outputs[0].device().stream()};
   for (std::size_t i = 0; i < inputs.size(); ++i) buffers.in[i] = inputs[i].raw_data();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i].require_writable();
     buffers.out[i] = outputs[i].raw_data();
     const auto overlaps = [&](const Tensor& other) { return other.may_overlap(outputs[i]); };
     if (std::ranges::any_of(inputs, overlaps) || std::ranges::any_of(outputs.first(i), overlaps))
@@ -74,6 +80,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
       throw InvalidArgument(fmt::format("scratch is {}, but must be dense u8 of at least {} bytes",
                                         to_string(scratch.type()), scratch_bytes()));
     }
+    scratch.require_writable();
     require_usable("scratch", scratch, device_);
     buffers.scratch = scratch.raw_data();
   }
@@ -87,7 +94,7 @@ void Plan::launch(Buffers buffers) const {
     scratch = device_.on_stream(buffers.stream).allocate(scratch_bytes());
     buffers.scratch = scratch.get();
   }
-  data_->kernel.run(buffers);
+  data().kernel.run(buffers);
 }
 
 Tensor Plan::pack(const Tensor& weight) const {
@@ -95,9 +102,9 @@ Tensor Plan::pack(const Tensor& weight) const {
   const std::vector<TensorType> unpacked = signature(op(), {}).inputs;
   if (unpacked.size() != 3) throw InvalidArgument(to_string(op()) + " has no weight to pack");
   require_types("weight", {&plain, 1}, {&unpacked[1], 1}, device_);
-  if (!data_->kernel.pack) return plain;
+  if (!data().kernel.pack) return plain;
   Tensor packed(inputs()[1], device_);
-  data_->kernel.pack(
+  data().kernel.pack(
       {.in = {plain.raw_data()}, .out = {packed.raw_data()}, .stream = device_.stream()});
   return packed;
 }

@@ -1,7 +1,5 @@
 #include "core/src/planner.hpp"
 
-#include <omp.h>
-
 #include <algorithm>
 
 namespace tarn {
@@ -23,11 +21,11 @@ Planner::Answer Planner::plan(const Op& op) {
   if (std::holds_alternative<Fill>(op)) return prepare(op);
   if (std::is_neq(op <=> op)) throw InvalidArgument("a setting of " + to_string(op) + " is NaN");
 
-  const int threads = line_.back().backend->is_host() ? omp_get_max_threads() : 0;
+  const int threads = line_.back().backend->is_host() ? granted_threads() : 0;
   {
     const std::scoped_lock lock(mutex_);
-    const auto found = cache_.find(op);
-    if (found != cache_.end() && found->second.threads == threads) {
+    const auto found = cache_.find(std::tie(threads, op));
+    if (found != cache_.end()) {
       found->second.last_use = ++clock_;
       return found->second.answer;
     }
@@ -39,7 +37,7 @@ Planner::Answer Planner::plan(const Op& op) {
     cache_.erase(std::ranges::min_element(cache_, {},
                                           [](const auto& item) { return item.second.last_use; }));
   }
-  cache_.insert_or_assign(op, Entry{answer, threads, ++clock_});
+  cache_.insert_or_assign({threads, op}, Entry{answer, ++clock_});
   return answer;
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <map>
-#include <mutex>
+#include <tuple>
 
 #include "core/src/signature.hpp"
+#include "core/src/threads.hpp"
 #include "tarn/plan.hpp"
 
 namespace tarn {
@@ -34,8 +35,6 @@ class Planner {
  private:
   struct Entry {
     Answer answer;
-    /// Host kernels size their scratch by the thread count, so a new count needs a new plan.
-    int threads;
     std::uint64_t last_use;
   };
 
@@ -45,8 +44,9 @@ class Planner {
   Answer backward_from_input(const PoolBackward& op);
 
   const std::vector<NamedBackend> line_;
-  std::mutex mutex_;
-  std::map<Op, Entry> cache_;
+  ForkSafe<> mutex_;
+  /// By thread count too: a host kernel is right on any team, but fastest on its own.
+  std::map<std::tuple<int, Op>, Entry, std::less<>> cache_;
   std::uint64_t clock_ = 0;
 };
 

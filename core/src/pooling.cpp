@@ -1,6 +1,6 @@
 #include "tarn/pooling.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

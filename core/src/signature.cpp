@@ -1,6 +1,6 @@
 #include "core/src/signature.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <limits>
@@ -67,7 +67,7 @@ void check(const PoolBackward& op) { check(op.forward); }
 
 void check(const Elementwise& op) { require_floating(op.x); }
 
-void check(const BatchNorm& op) {
+void check(const ChannelNorm& op) {
   require_floating(op.x);
   require(op.x.shape.rank() >= 2 && op.eps >= 0, "batch norm needs a channel axis and eps >= 0");
 }
@@ -90,8 +90,9 @@ void check(const Conv& op) {
   };
   require(divides(op.groups, op.in_channels) && divides(op.groups, op.out_channels),
           "groups must divide the input and the output channels");
-  require(divides(op.x_lanes, op.in_channels) && divides(op.y_lanes, op.out_channels),
-          "lanes must divide the channels");
+  require(divides(op.x_layout.innermost(op.in_channels), op.in_channels) &&
+              divides(op.y_layout.innermost(op.out_channels), op.out_channels),
+          "blocks must divide the channels");
   for (const Axis& axis : op.axes) {
     check(axis);
     require(!axis.adaptive && axis.overhang() == 0, "a convolution has whole sliding windows");
@@ -145,8 +146,8 @@ Signature signature(const Op& op, const Kernel& kernel) {
                  [](const Elementwise& each) {
                    return Signature{std::vector(each.add ? 2 : 1, each.x), {each.x}};
                  },
-                 [](const BatchNorm& norm) {
-                   const TensorType channels{{norm.x.shape[1]}, norm.x.dtype};
+                 [](const ChannelNorm& norm) {
+                   const TensorType channels{{norm.x.shape[1]}, at_least_f32(norm.x.dtype)};
                    return Signature{{norm.x, channels, channels, channels, channels}, {norm.x}};
                  },
                  [](const AxisSoftmax& softmax) { return Signature{{softmax.x}, {softmax.x}}; },

@@ -150,10 +150,15 @@ void Tensor::require_dtype(DType wanted) const {
   }
 }
 
+void Tensor::require_writable() const {
+  if (is_read_only()) throw InvalidArgument("the tensor is read-only; write to a clone() of it");
+}
+
 Tensor Tensor::restrided(Shape shape, Shape strides, int64_t offset) const {
   auto* data = static_cast<std::byte*>(raw_data());
   if (shape.elements() > 0) data += offset * size_of(dtype());
-  return Tensor(View{std::move(shape), std::move(strides), dtype(), device(), data, view_->owner});
+  return Tensor(View{std::move(shape), std::move(strides), dtype(), device(), data, view_->owner,
+                     false, is_read_only()});
 }
 
 Tensor Tensor::slice(int axis, int64_t begin, int64_t end, int64_t step) const {
@@ -197,6 +202,12 @@ Tensor Tensor::broadcast_to(const Shape& shape) const {
     if (extent != 1) steps[added + axis] = strides()[axis];
   }
   return restrided(shape, std::move(steps));
+}
+
+Tensor Tensor::read_only() const {
+  View guarded = view();
+  guarded.read_only = true;
+  return Tensor(std::move(guarded));
 }
 
 Tensor Tensor::on_stream(Stream stream) const {
@@ -262,6 +273,7 @@ void Tensor::copy_from(const Tensor& source) const {
                                       to_string(source.shape()), source.device().name(),
                                       to_string(shape()), device().name()));
   }
+  require_writable();
   if (shape().elements() == 0) return;
   for (int axis = 0; axis < shape().rank(); ++axis) {
     if (shape()[axis] > 1 && strides()[axis] == 0)

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <clocale>
 #include <cwchar>
 #include <numeric>
 
@@ -13,8 +12,7 @@ namespace {
 /// Calls `visit(bytes, code, columns)` for each character. A byte that is not UTF-8 has code -1,
 /// and a control character has -1 columns.
 void each_character(std::string_view text, auto visit) {
-  static auto* const utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  auto* const users_locale = uselocale(utf8);
+  const PlainLocale locale;
   while (!text.empty()) {
     wchar_t code = 0;
     std::mbstate_t state{};
@@ -25,7 +23,6 @@ void each_character(std::string_view text, auto visit) {
           valid && code != 0 ? wcwidth(code) : -1);
     text.remove_prefix(length);
   }
-  uselocale(users_locale);
 }
 
 bool reorders_text(int code) {
@@ -46,7 +43,35 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+bool is_slip(std::string typed, std::string wanted) {
+  const auto digits = [](std::string text) {
+    std::erase_if(text, [](char letter) { return letter < '0' || letter > '9'; });
+    return text;
+  };
+  for (std::string* text : {&typed, &wanted}) {
+    std::erase_if(*text,
+                  [](char letter) { return letter == '_' || letter == '-' || letter == ' '; });
+    if (text->starts_with("nn.")) text->erase(0, 3);
+    if (text->ends_with("config")) text->resize(text->size() - 6);
+  }
+  if (typed.empty() || wanted.empty() || typed[0] != wanted[0] || digits(typed) != digits(wanted))
+    return false;
+  const std::size_t distance = edit_distance(typed, wanted);
+  constexpr std::size_t shortest_distinct = 6;
+  return distance <= (wanted.size() >= shortest_distinct ? 1 : 0) ||
+         (distance == 2 && std::ranges::is_permutation(typed, wanted));
+}
+
+std::string use_one_of(const std::vector<std::string>& known) {
+  return printable(fmt::format("; use one of {}", fmt::join(known, ", ")));
+}
+
 }  // namespace
+
+PlainLocale::PlainLocale() {
+  static auto* const plain = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  users_ = uselocale(plain);
+}
 
 std::string printable(std::string_view text) {
   std::string result;
@@ -62,11 +87,12 @@ std::string printable(std::string_view text) {
   return result;
 }
 
-std::string in_quotes(std::string_view text) {
+std::string shortened(std::string_view text) {
   constexpr std::size_t longest = 200;
-  return fmt::format("\"{}{}\"", printable(text.substr(0, longest)),
-                     text.size() > longest ? "..." : "");
+  return printable(text.substr(0, longest)) + (text.size() > longest ? "..." : "");
 }
+
+std::string in_quotes(std::string_view text) { return '"' + shortened(text) + '"'; }
 
 std::string json_string(std::string_view text) {
   std::string result = "\"";
@@ -100,14 +126,23 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& kn
   const std::string typed = lower_case(word.substr(0, 64));
   const auto distance = [&](const std::string& candidate) {
     const std::string wanted = lower_case(std::string_view(candidate).substr(0, 64));
-    const bool shortened = typed.size() >= 3 && wanted.find(typed) != std::string::npos;
-    return std::min<std::size_t>(edit_distance(typed, wanted), shortened ? 2 : 64);
+    const bool is_part = typed.size() >= 3 && wanted.find(typed) != std::string::npos;
+    return std::min<std::size_t>(edit_distance(typed, wanted), is_part ? 2 : 64);
   };
   const std::string& nearest = *std::ranges::min_element(known, {}, distance);
   if (distance(nearest) <= std::max<std::size_t>(2, typed.size() / 3)) {
     return fmt::format("; did you mean {}?", in_quotes(nearest));
   }
-  return printable(fmt::format("; use one of {}", fmt::join(known, ", ")));
+  return use_one_of(known);
+}
+
+std::string suggestion_for_slip(std::string_view word, const std::vector<std::string>& known) {
+  for (const std::string& candidate : known) {
+    if (is_slip(lower_case(word.substr(0, 64)),
+                lower_case(std::string_view(candidate).substr(0, 64))))
+      return fmt::format("; did you mean {}?", in_quotes(candidate));
+  }
+  return use_one_of(known);
 }
 
 }  // namespace tarn

@@ -28,7 +28,7 @@ int main(int argc, char** argv) try {
     throw InvalidArgument("usage: classify MODEL.json WEIGHTS.safetensors PHOTOGRAPH [BACKEND]");
   const Device device(argc == 5 ? argv[4] : "cpu");
   nn::ModelFile file = nn::ModelFile::load(argv[1]);
-  nn::load_weights(*file.model, argv[2]);
+  file.load_weights(argv[2]);
   const Tensor x = file.load_picture(argv[3]).to(device);
 
   const Tensor logits = nn::compile(*file.model, device, x.type()).forward(x);

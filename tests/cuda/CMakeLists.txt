@@ -15,12 +15,8 @@ foreach(architecture 75 80)
   set_property(TEST cuda.designs-as-${architecture} APPEND PROPERTY ENVIRONMENT TARN_CUDA_ARCH=${architecture})
 endforeach()
 
-tarn_test(cuda.first-call cuda cuda --test-suite=first-call)
-set_property(TEST cuda.first-call APPEND PROPERTY ENVIRONMENT CUDA_CACHE_DISABLE=1)
-set_property(TEST cuda.first-call PROPERTY RUN_SERIAL ON)
-
 if(TARN_WITH_CUDNN)
   target_sources(tarn-cuda-tests PRIVATE cudnn_test.cpp)
-  target_link_libraries(tarn-cuda-tests PRIVATE CUDNN::cudnn)
+  target_include_directories(tarn-cuda-tests SYSTEM PRIVATE ${TARN_CUDNN_INCLUDE_DIR})
   tarn_test(cuda.cudnn cuda cuda --test-suite=cudnn)
 endif()

@@ -1,5 +1,6 @@
 #include <cuda_runtime_api.h>
 
+#include <latch>
 #include <semaphore>
 #include <tarn/tarn.hpp>
 #include <thread>
@@ -21,6 +22,47 @@ Tensor shifted(const TensorType& type, int64_t elements) {
       Tensor::borrow(static_cast<std::byte*>(memory.get()) + bytes, type, device(), memory);
   tensor.copy_from(Tensor::random(type.shape, device(), type.dtype));
   return tensor;
+}
+
+/// A convolution and a linear layer, so that it calls both libraries.
+nn::Sequential two_layers(int64_t channels) {
+  nn::Sequential net;
+  net.add(nn::Conv2dConfig{.in_channels = 8, .out_channels = channels, .kernel_size = 3}.init());
+  net.add(nn::LinearConfig{.in_features = 8, .out_features = 8}.init());
+  nn::randomize_weights(net, 1);
+  net.to(device());
+  return net;
+}
+
+/// Runs `work` on a thread that has to create its handles, since others hold all that exist.
+void with_new_handles(const nn::Module& net, const Tensor& x, const std::function<void()>& work) {
+  static int holders = 8;
+  std::latch holding(++holders);
+  std::latch done(1);
+  std::vector<std::jthread> threads(holders);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      net.forward(x).to_vector();
+      holding.count_down();
+      done.wait();
+    });
+  }
+  holding.wait();
+  std::jthread(work).join();
+  done.count_down();
+}
+
+/// Takes all the GPU's memory, in blocks that the device keeps for reuse once they are freed.
+std::vector<std::shared_ptr<void>> fill_gpu() {
+  std::vector<std::shared_ptr<void>> blocks;
+  for (int64_t bytes = int64_t{1} << 30; bytes >= 1 << 16;) {
+    try {
+      blocks.push_back(device().allocate(bytes));
+    } catch (const OutOfMemory&) {
+      bytes /= 2;
+    }
+  }
+  return blocks;
 }
 
 }  // namespace
@@ -73,6 +115,42 @@ TEST_CASE("a thread that has used cuBLAS ends without spoiling a capture") {
   }));
 }
 
+TEST_CASE("a thread's first call leaves its own capture, and another thread's, whole") {
+  const nn::Sequential net = two_layers(8);
+  const Tensor x = Tensor::random({2, 8, 10, 10}, device());
+  const std::vector<float> wanted = net.forward(x).to_vector();
+  for (const unsigned flags : {cudaStreamNonBlocking, cudaStreamDefault}) {
+    const auto stream = new_stream(flags);
+    const auto other = new_stream();
+    for (const bool is_own : {true, false}) {
+      Tensor y;
+      const auto run = [&] { y = net.forward(x.on_stream((is_own ? stream : other).get())); };
+      with_new_handles(net, x, [&] {
+        const auto graph =
+            capture(stream.get(), [&] { is_own ? run() : std::jthread(run).join(); });
+        cuda::check(cudaGraphLaunch(graph.get(), stream.get()), "launch a graph");
+        CHECK(y.to_vector() == wanted);
+      });
+    }
+  }
+}
+
+TEST_CASE("the libraries get the memory that is cached, and without any, memory runs out") {
+  const nn::Sequential net = two_layers(24);
+  const Tensor x = Tensor::random({2, 8, 10, 10}, device());
+  const std::vector<float> wanted = net.forward(x).to_vector();
+  with_new_handles(net, x, [&] {
+    std::vector<std::shared_ptr<void>> blocks = fill_gpu();
+    CHECK_THROWS_AS(device().plan(InnerProduct{3, 5, 7}), OutOfMemory);
+    blocks.erase(blocks.begin(), blocks.begin() + 2);
+    REQUIRE(device().memory_use().cached > 0);
+    CHECK_NOTHROW(device().plan(InnerProduct{3, 5, 7}));
+    CHECK(device().memory_use().cached == 0);
+    CHECK(net.forward(x).to_vector() == wanted);
+  });
+  device().empty_cache();
+}
+
 TEST_CASE("f32 means f32, unless TF32 is asked for") {
   nn::Sequential net;
   net.add(nn::Conv2dConfig{.in_channels = 64, .out_channels = 64, .kernel_size = 3}.init());
@@ -98,8 +176,8 @@ TEST_CASE("each method of a convolution gives the same bits wherever its tensors
                 .groups = 2,
                 .axes = {Axis::sliding(rows), Axis::sliding(columns)},
                 .dtype = gpu.architecture >= 80 ? DType::bf16 : DType::f16,
-                .x_lanes = 40,
-                .y_lanes = 64,
+                .x_layout = ChannelLayout::last(),
+                .y_layout = ChannelLayout::last(),
                 .activation = {Activation::relu}};
   const cuda::CudnnConv convolution(gpu, op, MemoryFormat::channels_last);
   const Tensor weight = Tensor::random(op.weight_shape(), device(), op.dtype);

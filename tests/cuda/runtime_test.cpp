@@ -1,6 +1,6 @@
 // Compilation, memory and graphs, on the GPU.
 
-#include <chrono>
+#include <thread>
 
 #include "cuda/examples.hpp"
 #include "cuda/streams.hpp"
@@ -106,28 +106,23 @@ TEST_CASE("running out of memory leaves the device usable") {
   CHECK(conformance::check_pool(device(), split_pool(), 1).ok());
 }
 
+TEST_CASE("using a second GPU does not open the first") {
+  int count = 0;
+  REQUIRE(cudaGetDeviceCount(&count) == cudaSuccess);
+  if (count < 2) {
+    MESSAGE("skipped: there is one GPU");
+    return;
+  }
+  std::jthread([] {
+    CHECK(Tensor::full({{2}}, 3, Device("cuda:1")).to_vector() == std::vector<float>{3, 3});
+    CUcontext left = nullptr;
+    REQUIRE(cuda::cuCtxGetCurrent(&left) == CUDA_SUCCESS);
+    CHECK(left == nullptr);
+  }).join();
+}
+
 TEST_CASE("a GPU that is not there is reported") {
   CHECK_THROWS_WITH_AS(Device("cuda:4096"), doctest::Contains("there is no GPU 4096"), Unsupported);
 }
 
 TEST_SUITE_END();
-
-TEST_CASE("a layer's first call takes under a second" * doctest::test_suite("first-call")) {
-  using testing::window;
-  constexpr auto last = MemoryFormat::channels_last;
-  // The largest kernels of their designs.
-  for (const Pool& op :
-       {testing::pool(PoolKind::max, window(3, 2), {{2, 8, 32, 56, 56}, DType::f16}),
-        testing::pool(PoolKind::max, window(3), {{2, 8, 16, 56, 56}, DType::f32, last}),
-        testing::pool(PoolKind::max, window(13), {{2, 8, 19, 19}, DType::f16}),
-        testing::pool(PoolKind::max, window(5), {{2, 8, 32, 56, 56}, DType::f16}),
-        testing::pool(PoolKind::average, window(31), {{2, 1, 352, 352}})}) {
-    for (const Op& direction : {Op(op), Op(PoolBackward{op})}) {
-      const auto start = std::chrono::steady_clock::now();
-      const Plan plan = device().plan(direction);
-      const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-      MESSAGE(plan.kernel(), ": ", seconds.count(), " s");
-      CHECK(seconds.count() < 1);
-    }
-  }
-}

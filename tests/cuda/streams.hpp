@@ -4,10 +4,10 @@
 
 namespace tarn::testing {
 
-/// One that does not wait for the default stream.
-inline std::shared_ptr<CUstream_st> new_stream() {
+/// By default, one that does not wait for the default stream.
+inline std::shared_ptr<CUstream_st> new_stream(unsigned flags = cudaStreamNonBlocking) {
   cudaStream_t stream = nullptr;
-  cuda::check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  cuda::check(cudaStreamCreateWithFlags(&stream, flags), "create a stream");
   return {stream, cudaStreamDestroy};
 }
 

@@ -107,4 +107,14 @@ TEST_CASE("a DLPack tensor goes back to its producer only after the work on it")
   CHECK(y.to_vector() == wanted);
 }
 
+TEST_CASE("managed memory comes in through DLPack") {
+  void* memory = nullptr;
+  REQUIRE(cudaMallocManaged(&memory, 2 * sizeof(float)) == cudaSuccess);
+  const std::shared_ptr<void> owner(memory, cudaFree);
+  std::ranges::copy(std::array<float, 2>{3, 7}, static_cast<float*>(memory));
+  DLManagedTensor* exported = to_dlpack(Tensor::borrow(memory, {{2}}, device()));
+  exported->dl_tensor.device.device_type = kDLCUDAManaged;
+  CHECK(nn::global_max_pool1d(from_dlpack(exported)).to_vector()[0] == 7);
+}
+
 TEST_SUITE_END();

@@ -1,5 +1,3 @@
-#include <omp.h>
-
 #include <atomic>
 #include <cmath>
 #include <tarn/tarn.hpp>
@@ -42,7 +40,16 @@ struct Network {
 
 TEST_SUITE("networks") {
   TEST_CASE("random layers agree with the reference") {
-    if (!has_no_networks()) expect_ok(conformance::sweep_layers(device(), sweep()));
+    if (has_no_networks()) return;
+    const conformance::Report report = conformance::sweep_layers(device(), sweep());
+    expect_ok(report);
+    // A device may lack a type altogether. Besides that, only oneDNN declines, and rarely.
+    const auto bf16 = device().try_plan(InnerProduct{1, 1, 1, DType::bf16});
+    const auto* lacking = std::get_if<Declined>(&bf16);
+    int declined = 0;
+    for (const auto& [reason, count] : report.skipped)
+      declined += lacking != nullptr && reason == lacking->reason ? 0 : count;
+    CHECK(declined <= (device().name() == "onednn" ? sweep().cases / 50 : 0));
   }
 
   TEST_CASE("a network agrees with the reference, layer by layer and compiled") {
@@ -79,18 +86,50 @@ TEST_SUITE("networks") {
           5e-5);
   }
 
-  TEST_CASE("a result is whole when OpenMP grants fewer threads than were asked for") {
+  TEST_CASE("batch norm keeps its statistics in f32, and is folded only where that is accurate") {
     if (has_no_networks()) return;
-    const Tensor x = Tensor::random({8, 512}, device());
-    const Tensor weight = Tensor::random({1000, 512}, device());
-    const Tensor expected = nn::linear(x.to(Device("reference")), weight.to(Device("reference")));
-    // The settings end with the thread.
-    std::jthread([&] {
-      omp_set_num_threads(2 * omp_get_num_procs());
-      omp_set_dynamic(1);
-      CHECK(distance(nn::linear(x, weight), expected) < 1e-3);
-      CHECK(omp_get_dynamic() == 1);
-    }).join();
+    struct Case {
+      float mean, variance;
+      std::vector<float> x, y;
+    };
+    for (const auto& [mean, variance, values, wanted] :
+         {Case{10.03F, 0.01F, {10, 10.5}, {-0.29985F, 4.69765F}},
+          Case{70'000, 1e8, {32'768, 49'152}, {-3.7232F, -2.0848F}},
+          Case{256, 0, {256, 258}, {0, 632.456F}}, Case{-100, 160'000, {300, -100}, {1, 0}},
+          Case{0, 1e14F, {32'768, -16'384}, {3.2768e-3F, -1.6384e-3F}}}) {
+      const auto norm = nn::BatchNorm2dConfig{.num_features = 1, .affine = false}.init();
+      const NamedTensors statistics{{"running_mean", Tensor::from({1}, {mean})},
+                                    {"running_var", Tensor::from({1}, {variance})}};
+      for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+        if (!accepts(InnerProduct{1, 1, 1, dtype})) continue;
+        nn::Sequential alone;
+        auto loaded = norm;
+        loaded.to(dtype);
+        nn::set_weights(loaded, statistics);
+        alone.add(loaded);
+        auto unit =
+            nn::Conv2dConfig{.in_channels = 1, .out_channels = 1, .kernel_size = 1, .bias = false}
+                .init();
+        nn::set_weights(unit, {{"weight", Tensor::from({1, 1, 1, 1}, {1})}});
+        nn::Sequential after_convolution;
+        after_convolution.add("unit", unit);
+        after_convolution.add("norm", loaded);
+
+        const Tensor x = Tensor::from({1, 1, 1, 2}, values, device()).to(dtype);
+        for (nn::Sequential* net : {&alone, &after_convolution}) {
+          net->to(dtype);
+          net->to(device());
+          for (const Tensor& y :
+               {net->forward(x), nn::compile(*net, device(), x.type()).forward(x)}) {
+            for (const int i : {0, 1}) {
+              CHECK(std::abs(y.to_vector()[i] - wanted[i]) <=
+                    (dtype == DType::f32 ? 1e-4 : 0x1p-7) *
+                        std::max(std::abs(wanted[i]), std::min(1.0F, std::abs(wanted[1 - i]))));
+            }
+          }
+        }
+      }
+    }
   }
 
   TEST_CASE("eight threads share a model and an executable") {

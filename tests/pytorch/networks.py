@@ -1,10 +1,11 @@
 """Compares the shipped networks with PyTorch. Needs torchvision and safetensors.
 
-By default all six run on seeded weights. With photographs as arguments, timm's pretrained ResNets
-are downloaded and run on those instead, which also needs timm.
+By default all run on seeded weights. With photographs as arguments, pretrained ResNets are
+downloaded and run on those instead, which also needs timm and transformers.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -47,6 +48,7 @@ MODELS = {
     "alexnet": torchvision.models.alexnet,
     "vgg16": torchvision.models.vgg16,
     "googlenet": lambda: torchvision.models.googlenet(aux_logits=False, init_weights=False),
+    "mobilenet_v2": torchvision.models.mobilenet_v2,
     "resnet18": torchvision.models.resnet18,
     "resnet50": torchvision.models.resnet50,
 }
@@ -102,32 +104,35 @@ def seeded_errors(options, folder):
             )
 
 
-def pretrained_errors(options, folder):
+def pretrained():
+    """Each config's checkpoint, and its own library's logits as a function of a picture."""
     import timm
-    from huggingface_hub import hf_hub_download
-    from PIL import Image
+    import transformers
 
-    steps = torchvision.transforms
-    prepare = steps.Compose(
-        [
-            steps.Resize(256),
-            steps.CenterCrop(224),
-            steps.ToTensor(),
-            steps.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-        ]
-    )
     for name in ("resnet18", "resnet50"):
-        weights = hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")
-        model = timm.create_model(name, checkpoint_path=weights).eval().requires_grad_(False)
+        model = timm.create_model(f"{name}.a1_in1k", pretrained=True).eval()
+        prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        yield name, lambda picture, model=model, prepare=prepare: model(prepare(picture)[None])
+    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50").eval()
+    prepare = transformers.AutoImageProcessor.from_pretrained("microsoft/resnet-50", backend="pil")
+    yield (
+        "microsoft_resnet50",
+        lambda picture: model(**prepare(picture, return_tensors="pt")).logits,
+    )
+
+
+def pretrained_errors(options, folder):
+    from huggingface_hub import hf_hub_download
+    from PIL import Image, ImageOps
+
+    torch.set_grad_enabled(False)
+    for name, logits in pretrained():
+        checkpoint = json.loads((ROOT / f"configs/{name}.json").read_text())["checkpoint"]["name"]
+        weights = hf_hub_download(checkpoint, "model.safetensors")
         for photograph in options.photographs:
-            x = prepare(Image.open(photograph).convert("RGB"))[None]
-            expected = model(x)
-            y = run_tarn(options, folder, name, weights, x)
-            yield f"{name} {photograph.name}, same pixels", (y - expected).abs().max(), 1e-3
-            # JPEG decoders differ by a few levels in some pixels.
-            allowed = 1e-3 if photograph.suffix == ".png" else 0.15
+            expected = logits(ImageOps.exif_transpose(Image.open(photograph)).convert("RGB"))
             y = run_tarn(options, folder, name, weights, photograph)
-            yield f"{name} {photograph.name}, from the file", (y - expected).abs().max(), allowed
+            yield f"{name} {photograph.name}", (y - expected).abs().max(), 1e-3
 
 
 def main():

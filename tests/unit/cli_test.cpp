@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include <tarn/tarn.hpp>
@@ -7,6 +7,7 @@
 
 using namespace tarn;
 using namespace tarn::testing;
+using namespace std::string_literals;
 
 namespace {
 
@@ -77,6 +78,31 @@ TEST_SUITE("cli") {
     tarn("run pool.json --input x.npy --output y.npy --dtype bf16");
     CHECK(load("y.npy").dtype() == DType::f64);
     CHECK(distance(load("y.npy"), expected.values.to(DType::bf16)) == 0);
+  }
+
+  TEST_CASE_FIXTURE(Shell, "a result is written in the wider of the file's type and --dtype") {
+    write("sum.json", R"({"type": "AvgPool1d", "kernel_size": 20, "divisor_override": 1})");
+    save_npy(*this / "x.npy", Tensor::full({{20}, DType::f16}, 40'000));
+    for (const auto& [option, dtype] : {std::pair("f32", DType::f32), {"f64", DType::f64}}) {
+      tarn("run sum.json --input x.npy --output y.npy --dtype "s + option);
+      CHECK(load("y.npy").dtype() == dtype);
+      CHECK(load("y.npy").to_vector()[0] == 800'000);
+    }
+    tarn("run sum.json --input x.npy --output y.npy --dtype bf16");
+    CHECK(load("y.npy").to_vector()[0] == doctest::Approx(800'000).epsilon(0.01));
+  }
+
+  TEST_CASE_FIXTURE(Shell, "a file in the wrong place is named for what it is") {
+    write("zipped", "PK\3\4" + std::string(26, '\0') + "archive/data.pkl");
+    write("old.pth", "anything");
+    write("graph", "\x08\x0a\x12\x07pytorch");
+    for (const auto& [file, name] :
+         {std::pair("zipped"s, "PyTorch"), {"old.pth", "PyTorch"}, {"graph", "ONNX"}}) {
+      expect_mentions(tarn("summary " + file, 2), {name});
+      expect_mentions(tarn("run pool.json --output y.npy --input " + file, 2), {name});
+      expect_mentions(tarn("run pool.json --input x.npy --output y.npy --weights " + file, 2),
+                      {name});
+    }
   }
 
   TEST_CASE_FIXTURE(Shell, "--axes nhwc gives the order of every file, with or without a batch") {

@@ -153,14 +153,6 @@ TEST_SUITE("compile") {
     CHECK(summarize(head, {1, 4, 6, 6}).rows.at(1).type == "ReLU");
   }
 
-  TEST_CASE("a variance past f16's range is right in f16, also where batch norm stands alone") {
-    auto norm = BatchNorm2dConfig{.num_features = 1, .affine = false}.init();
-    set_weights(norm, {{"running_mean", Tensor::from({1}, {-100})},
-                       {"running_var", Tensor::from({1}, {160'000})}});
-    const Tensor x = Tensor::from({1, 1, 1, 1}, {300}).to(DType::f16);
-    CHECK(distance(compile(norm, Device(), x.type()).forward(x), Tensor::ones_like(x)) < 1e-3);
-  }
-
   TEST_CASE("a profile gives each layer its kernel and time") {
     const AnyModule model = ModelFile::load("configs/thumbnail.json").model;
     const Tensor x = Tensor::random({1, 3, 64, 64}, Device("reference"));

@@ -1,3 +1,7 @@
+#include <sys/wait.h>
+
+#include <cmath>
+#include <csignal>
 #include <tarn/files.hpp>
 
 #include "support/testing.hpp"
@@ -96,60 +100,35 @@ TEST_SUITE("files") {
     CHECK(Device().memory_use().allocations == allocations);
   }
 
-  TEST_CASE("grey, palette, RGBA and 16-bit pictures give the same values") {
-    const Tensor grey = Tensor::from({1, 1, 2, 3}, {0, 0.2F, 0.4F, 0.6F, 0.8F, 1});
-    for (const char* name : {"grey.png", "grey16.png", "palette.png", "rgba.png"}) {
-      CHECK_MESSAGE(distance(load_picture(fs::path("tests/data") / name, 3),
-                             grey.broadcast_to({1, 3, 2, 3})) == 0,
-                    name);
-      CHECK_MESSAGE(distance(load_picture(fs::path("tests/data") / name, 1), grey) == 0, name);
-    }
-    CHECK(load_picture("tests/data/rgba.png").shape() == Shape{1, 4, 2, 3});
-  }
-
-  TEST_CASE("a picture is turned the way its Exif tag says") {
-    CHECK(distance(load_picture("tests/data/turned.png"), load_picture("tests/data/grey.png")) ==
-          0);
+  TEST_CASE("bool, narrow integers and 8-bit floats are widened") {
     const TemporaryFolder folder;
-    save_picture(folder / "plain.jpg", Tensor::random({3, 8, 16}));
-    const Tensor stored = load_picture(folder / "plain.jpg");
-    const auto first_pixel = [&](char orientation) {
-      const std::string exif =
-          "\xff\xe1\0\x22"
-          "Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0"s +
-          orientation + std::string(7, '\0');
-      const Tensor turned =
-          load_picture(folder.write("turned.jpg", contents(folder / "plain.jpg").insert(2, exif)));
-      CHECK(turned.shape() == (orientation > 4 ? Shape{1, 3, 16, 8} : stored.shape()));
-      return turned.slice(2, 0, 1).slice(3, 0, 1);
+    const auto values = [&](const std::string& type, const std::string& data) {
+      const std::string header = R"({"w":{"dtype":")" + type +
+                                 R"(","shape":[2],"data_offsets":[0,)" +
+                                 std::to_string(data.size()) + "]}}";
+      return load_safetensors(folder.write("w", with_length(header, 8) + data)).at("w").to_vector();
     };
-    // The stored row and column that a viewer shows at the top left.
-    constexpr std::array<std::array<int, 2>, 8> corners{
-        {{0, 0}, {0, 15}, {7, 15}, {7, 0}, {0, 0}, {7, 0}, {7, 15}, {0, 15}}};
-    char orientation = 0;
-    for (const auto& [row, column] : corners) {
-      CHECK(distance(first_pixel(++orientation),
-                     stored.slice(2, row, row + 1).slice(3, column, column + 1)) == 0);
-    }
+    CHECK(values("BOOL", "\1\0"s) == std::vector<float>{1, 0});
+    CHECK(values("I8", "\xff\x7f") == std::vector<float>{-1, 127});
+    CHECK(values("U16", "\xff\xff\1\0"s) == std::vector<float>{65535, 1});
+    CHECK(values("F8_E4M3", "\xfe\x01") == std::vector<float>{-448, 0x1p-9});
+    CHECK(std::isnan(values("F8_E4M3", "\x7f\x01")[0]));
+    CHECK(values("F8_E5M2", "\x7b\xbc") == std::vector<float>{57344, -1});
   }
 
-  TEST_CASE("pictures are clamped when written, and refused when cut short") {
+  TEST_CASE("a write that is killed leaves nothing behind") {
     const TemporaryFolder folder;
-    save_picture(folder / "x.PNG", Tensor::from({1, 3}, {-1, 0.2F, 2}));
-    CHECK(load_picture(folder / "x.PNG").to_vector() == std::vector<float>{0, 0.2F, 1});
-    save_picture(folder / "x.png", Tensor::from<std::uint8_t>({1, 3}, {0, 51, 255}));
-    CHECK(load_picture(folder / "x.png").to_vector() == std::vector<float>{0, 0.2F, 1});
-    expect_mentions(
-        message_of([&] { save_picture(folder / "y.png", Tensor::zeros({2, 3, 4, 4})); }),
-        {"y.png", "not one picture"});
-    for (const char* name : {"whole.png", "whole.jpg"}) {
-      save_picture(folder / name, Tensor::random({3, 64, 64}));
-      const std::string whole = contents(folder / name);
-      expect_mentions(message_of([&] {
-                        load_picture(folder.write("half", whole.substr(0, whole.size() / 2)));
-                      }),
-                      {"not a whole"});
+    const fs::path old = folder.write("old.npy", "precious");
+    if (fork() == 0) {
+      PendingFile file(old);
+      file.write("half");
+      std::raise(SIGKILL);
     }
+    int status = 0;
+    wait(&status);
+    CHECK(WIFSIGNALED(status));
+    CHECK(folder.file_count() == 1);
+    CHECK(contents(old) == "precious");
   }
 
   TEST_CASE(

@@ -31,6 +31,35 @@ TEST_SUITE("interop") {
     CHECK_THROWS_AS((to_eigen<double, 2>(x.permute({1, 0}))), InvalidArgument);
   }
 
+  TEST_CASE("const data gives a tensor that cannot be written") {
+    const Eigen::MatrixXf matrix{{1, 2}, {3, 4}};
+    const Eigen::TensorMap<const Eigen::Tensor<float, 1>> flat(matrix.data(), 4);
+    for (const Tensor& view : {from_eigen(matrix), from_eigen(matrix.col(0)), from_eigen(flat),
+                               from_eigen(Eigen::Map<const Eigen::VectorXf>(matrix.data(), 4))}) {
+      CHECK(view.data<const float>() == matrix.data());
+      CHECK(nn::global_max_pool1d(view).to_vector()[0] > 0);
+      CHECK_THROWS_AS(view.data<float>(), InvalidArgument);
+      CHECK_THROWS_AS(view.slice(0, 0, 1).copy_from(view.slice(0, 1, 2)), InvalidArgument);
+      CHECK_THROWS_AS(to_dlpack(view), InvalidArgument);
+      CHECK(!view.clone().is_read_only());
+    }
+    CHECK(to_eigen<const float, 1>(from_eigen(flat))(1) == 3);
+    CHECK_THROWS_AS(Device().plan(Fill{{{4}}}).run({}, {from_eigen(flat)}), InvalidArgument);
+  }
+
+#ifdef DLPACK_MAJOR_VERSION
+  TEST_CASE("the versioned struct carries the read-only flag both ways") {
+    const Tensor x = Tensor::random({2, 3});
+    CHECK(!from_dlpack(to_dlpack_versioned(x)).is_read_only());
+    const Tensor back = from_dlpack(to_dlpack_versioned(x.read_only()));
+    CHECK(back.is_read_only());
+    CHECK(back.raw_data() == x.raw_data());
+    DLManagedTensorVersioned* future = to_dlpack_versioned(x);
+    ++future->version.major;
+    CHECK_THROWS_AS(from_dlpack(future), Unsupported);
+  }
+#endif
+
   TEST_CASE("DLPack carries strides and ownership both ways") {
     const int64_t held = Device().memory_use().held;
     {

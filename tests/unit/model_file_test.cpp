@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <tarn/tarn.hpp>
 
@@ -81,6 +81,24 @@ TEST_SUITE("model_files") {
         {"groups is 2"});
   }
 
+  TEST_CASE("only a slip of the finger gets a suggestion, never another layer") {
+    for (const std::string type :
+         {"Rleu", "Sequentail", "nn.Linear", "max_pool2d", "Conv2dConfig", "BatchNrm2d"})
+      expect_mentions(refusal(R"({"type": ")" + type + "\"}"), {"did you mean"});
+    for (const std::string type : {"SELU", "RReLU", "CELU", "GLU", "Conv4d", "LazyLinear",
+                                   "Bilinear", "Softmin", "Softmax2d", "Unflatten", "LogSigmoid",
+                                   "AlphaDropout", "SyncBatchNorm", "MedPool2d", "MaxPool"})
+      expect_mentions(refusal(R"({"type": ")" + type + "\"}"), {"use one of"});
+  }
+
+  TEST_CASE("a block at the top may have a parameter named checkpoint") {
+    const ModelFile file = ModelFile::from_json(R"({"type": "Pool", "checkpoint": 2,
+        "blocks": {"Pool": {"type": "MaxPool1d", "kernel_size": "$checkpoint"}}})");
+    expect_mentions(to_string(*file.model), {"kernel_size: 2"});
+    expect_mentions(refusal(R"({"type": "ReLU", "checkpoint": {"rename": [["a", "*"]]}})"),
+                    {"/checkpoint: rename", "more stars"});
+  }
+
   TEST_CASE("what passes a limit is refused") {
     CHECK(ModelFile::from_json(nested(64)).model->children().size() == 1);
     expect_mentions(refusal(nested(65)), {"limit of 64"});
@@ -104,17 +122,22 @@ TEST_SUITE("model_files") {
 
   TEST_CASE("the shipped models have PyTorch's parameter counts, and survive saving") {
     const TemporaryFolder folder;
-    for (const auto& [name, count] : std::map<std::string, int64_t>{{"lenet", 61'706},
-                                                                    {"alexnet", 61'100'840},
-                                                                    {"vgg16", 138'357'544},
-                                                                    {"googlenet", 6'624'904},
-                                                                    {"resnet18", 11'689'512},
-                                                                    {"resnet50", 25'557'032}}) {
+    for (const auto& [name, count] :
+         std::map<std::string, int64_t>{{"lenet", 61'706},
+                                        {"alexnet", 61'100'840},
+                                        {"vgg16", 138'357'544},
+                                        {"googlenet", 6'624'904},
+                                        {"mobilenet_v2", 3'504'872},
+                                        {"microsoft_resnet50", 25'557'032},
+                                        {"resnet18", 11'689'512},
+                                        {"resnet50", 25'557'032}}) {
       const ModelFile file = ModelFile::load("configs/" + name + ".json");
       CHECK(file.model->parameter_count() == count);
       file.save(folder / "saved.json");
       const ModelFile again = ModelFile::load(folder / "saved.json");
       CHECK(again.to_json() == file.to_json());
+      CHECK(!again.checkpoint.name.empty());
+      CHECK(again.checkpoint.rename.size() == file.checkpoint.rename.size());
       CHECK(again.picture.mean == file.picture.mean);
       CHECK(again.model->parameters().back().first == file.model->parameters().back().first);
       CHECK(summarize(*again.model, again.input_shape.value_or(Shape{})).rows[0].output ==
@@ -122,35 +145,11 @@ TEST_SUITE("model_files") {
     }
   }
 
-  TEST_CASE("the colour of a transparent pixel does not bleed into a resized picture") {
-    const Tensor grey_and_alpha = Tensor::from({1, 2, 1, 2}, {1, 0, 0, 1});
-    CHECK(PictureSettings{.resize = {1, 1}}.apply(grey_and_alpha).to_vector() ==
-          std::vector<float>{0, 128.0F / 255});
-  }
-
-  TEST_CASE(
-      "a picture is resized, cropped and normalised, with the channels that the model takes") {
-    const PictureSettings halve{.resize = {2}, .crop = {1, 2}, .mean = {1}, .std = {2}};
-    const Tensor ramp = Tensor::from({8}, {0, 1, 2, 3, 4, 5, 6, 7}).broadcast_to({1, 1, 4, 8});
-    CHECK(halve.apply(ramp).to_vector() == std::vector<float>{0.75, 1.75});
-    expect_mentions(message_of([&] { PictureSettings{.crop = {5}}.apply(ramp); }), {"cannot crop"});
-    CHECK(ModelFile::load("configs/resnet18.json").load_picture("tests/data/grey.png").shape() ==
-          Shape{1, 3, 224, 224});
-    CHECK(ModelFile::load("configs/lenet.json").load_picture("tests/data/rgba.png").shape() ==
-          Shape{1, 1, 32, 32});
-    const ModelFile doubled = ModelFile::from_json(R"({"type": "Sequential", "layers": [
-        {"type": "Concat", "branches": [{"type": "ReLU"}, {"type": "Identity"}]},
-        {"type": "BatchNorm2d", "num_features": 6}]})");
-    CHECK(doubled.load_picture("tests/data/grey.png").shape()[1] == 3);
-    CHECK(ModelFile::from_json(R"({"type": "ReLU"})")
-              .load_picture("tests/data/rgba.png")
-              .shape()[1] == 4);
-  }
-
-  TEST_CASE("input_shape gives a picture's channels where the layers leave them open") {
-    const ModelFile file = ModelFile::from_json(R"({"type": "Linear", "in_features": 3,
-        "out_features": 1, "input_shape": [1, 3, 2, 3]})");
-    CHECK(file.load_picture("tests/data/rgba.png").shape() == Shape{1, 3, 2, 3});
+  TEST_CASE("the shipped models prepare pictures as their checkpoints expect") {
+    const PictureSettings timm = ModelFile::load("configs/resnet50.json").picture;
+    CHECK(timm.resize == Shape{235});
+    CHECK(timm.interpolation == PictureSettings::Interpolation::bicubic);
+    CHECK(ModelFile::load("configs/googlenet.json").picture.std == std::vector{0.5});
   }
 
   TEST_CASE("a null argument leaves its layer out of a list") {

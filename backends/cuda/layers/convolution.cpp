@@ -1,6 +1,6 @@
 // Brings any Conv into the form that cuDNN takes: symmetric padding, and one memory format.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>
@@ -29,10 +29,9 @@ std::optional<Declined> objection(const Gpu& gpu, const Conv& op, const Conv& pa
 }
 
 /// Tensor cores want channels-last; plain f32 kernels are faster channels-first.
-Conv in_best_lanes(Conv op) {
+Conv in_best_layouts(Conv op) {
   const bool tensor_cores = op.dtype != DType::f32 || op.allow_tf32;
-  op.x_lanes = tensor_cores ? op.in_channels : 1;
-  op.y_lanes = tensor_cores ? op.out_channels : 1;
+  op.x_layout = op.y_layout = tensor_cores ? ChannelLayout::last() : ChannelLayout::first();
   return op;
 }
 
@@ -64,23 +63,20 @@ Kernel padding_kernel(const Gpu& gpu, const Conv& op, const TensorType& padded) 
 }  // namespace
 
 Prepared convolution(Backend& backend, const Gpu& gpu, const Conv& asked) {
-  const Conv op = asked.free_lanes ? in_best_lanes(asked) : asked;
+  const Conv op = asked.free_layouts ? in_best_layouts(asked) : asked;
   const Conv even = evenly_padded(op);
   if (auto declined = objection(gpu, op, even)) return *declined;
-  const auto format =
-      op.x_lanes > 1 || op.y_lanes > 1 ? MemoryFormat::channels_last : MemoryFormat::channels_first;
-  if (format == MemoryFormat::channels_last &&
-      (op.x_lanes != op.in_channels || op.y_lanes != op.out_channels)) {
+  const bool is_last = op.x_layout == ChannelLayout::last();
+  if (op.x_layout != op.y_layout || (!is_last && op.x_layout != ChannelLayout::first()))
     return Declined{"its input and output have one memory format"};
-  }
+  const auto format = is_last ? MemoryFormat::channels_last : MemoryFormat::channels_first;
 
-  const CurrentGpu current(gpu.index);
   const auto cudnn = std::make_shared<const CudnnConv>(gpu, even, format);
   const std::vector<CudnnConv::Method> methods = cudnn->methods();
   if (methods.empty()) return Declined{"cuDNN has no algorithm for it"};
   // Timing takes a while, so it is for compiled models only.
   const CudnnConv::Method method =
-      op.free_lanes ? fastest_method(backend, *cudnn, even) : methods[0];
+      op.free_layouts ? fastest_method(backend, gpu, *cudnn, even) : methods[0];
 
   const TensorType padded{even.x_shape(), op.dtype, format};
   const Kernel pad = even.axes == op.axes ? Kernel{} : padding_kernel(gpu, op, padded);
@@ -95,7 +91,7 @@ Prepared convolution(Backend& backend, const Gpu& gpu, const Conv& asked) {
                         pad.run({.in = {buffers.in[0]}, .out = {x}, .stream = buffers.stream});
                         buffers.in[0] = x;
                       }
-                      check_cudnn(cudnn->run(method, buffers));
+                      with_room(index, [&] { check_cudnn(cudnn->run(method, buffers)); });
                     },
                 .scratch_bytes = padded_at + (pad.run ? padded.bytes() : 0),
                 .rearranged = op};

@@ -7,6 +7,30 @@
 namespace tarn::cuda {
 namespace {
 
+constexpr Library cudnn{"cudnn", CUDNN_MAJOR};
+TARN_IMPORT(cudnn, cudnnConvolutionBiasActivationForward);
+TARN_IMPORT(cudnn, cudnnConvolutionForward);
+TARN_IMPORT(cudnn, cudnnCreate);
+TARN_IMPORT(cudnn, cudnnCreateActivationDescriptor);
+TARN_IMPORT(cudnn, cudnnCreateConvolutionDescriptor);
+TARN_IMPORT(cudnn, cudnnCreateFilterDescriptor);
+TARN_IMPORT(cudnn, cudnnCreateTensorDescriptor);
+TARN_IMPORT(cudnn, cudnnDestroy);
+TARN_IMPORT(cudnn, cudnnDestroyActivationDescriptor);
+TARN_IMPORT(cudnn, cudnnDestroyConvolutionDescriptor);
+TARN_IMPORT(cudnn, cudnnDestroyFilterDescriptor);
+TARN_IMPORT(cudnn, cudnnDestroyTensorDescriptor);
+TARN_IMPORT(cudnn, cudnnGetConvolutionForwardAlgorithm_v7);
+TARN_IMPORT(cudnn, cudnnGetConvolutionForwardWorkspaceSize);
+TARN_IMPORT(cudnn, cudnnGetErrorString);
+TARN_IMPORT(cudnn, cudnnSetActivationDescriptor);
+TARN_IMPORT(cudnn, cudnnSetConvolution2dDescriptor);
+TARN_IMPORT(cudnn, cudnnSetConvolutionGroupCount);
+TARN_IMPORT(cudnn, cudnnSetConvolutionMathType);
+TARN_IMPORT(cudnn, cudnnSetFilter4dDescriptor);
+TARN_IMPORT(cudnn, cudnnSetStream);
+TARN_IMPORT(cudnn, cudnnSetTensor4dDescriptor);
+
 constexpr std::size_t most_workspace_bytes = std::size_t{1} << 30;
 
 int as_int(int64_t value) { return static_cast<int>(value); }
@@ -28,8 +52,9 @@ std::shared_ptr<void> aligned(const void* buffer, int64_t bytes, cudaStream_t st
 }  // namespace
 
 void check_cudnn(cudnnStatus_t status) {
-  if (status != CUDNN_STATUS_SUCCESS)
-    throw Error(std::string("cuDNN failed: ") + cudnnGetErrorString(status));
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  throw_library_error(std::string("cuDNN failed: ") + cudnnGetErrorString(status),
+                      status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
 }
 
 CudnnConv::CudnnConv(const Gpu& gpu, const Conv& op, MemoryFormat format)

@@ -39,7 +39,8 @@ class CudnnConv {
 };
 
 /// Times each method that runs and passes NaN on, which a fused ReLU may not.
-CudnnConv::Method fastest_method(Backend& backend, const CudnnConv& convolution, const Conv& op);
+CudnnConv::Method fastest_method(Backend& backend, const Gpu& gpu, const CudnnConv& convolution,
+                                 const Conv& op);
 
 void check_cudnn(cudnnStatus_t status);
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "tarn/error.hpp"
+#include "backends/cuda/gpu.hpp"
 
 namespace tarn::cuda {
 
@@ -13,12 +13,12 @@ namespace tarn::cuda {
 template <class T, class Status>
 std::shared_ptr<T> create(Status (*make)(T**), Status (*destroy)(T*)) {
   T* object = nullptr;
-  if (make(&object) != Status{})
-    throw Error("a CUDA library failed to start; the GPU may be out of memory");
+  if (make(&object) != Status{}) throw_library_error("a CUDA library failed to start");
   return {object, destroy};
 }
 
 /// This thread's handle for the current GPU, `index`. The libraries do not let threads share one.
+/// Ask within `with_room`: a thread's first call allocates, perhaps during a capture.
 /// It passes to a later thread, because destroying it would spoil a capture on any other.
 template <class T, class Status>
 T* handle_of(int index, Status (*make)(T**), Status (*destroy)(T*)) {

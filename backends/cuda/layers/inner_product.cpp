@@ -1,5 +1,4 @@
 #include <cublas_v2.h>
-#include <dlfcn.h>
 
 #include <limits>
 
@@ -12,37 +11,26 @@ namespace {
 /// Given by us, so that streams and graphs never share cuBLAS's own.
 constexpr int64_t workspace_bytes = int64_t{4} << 20;
 
-/// Loaded at first use: merely linking cuBLAS costs every program 200 MB and a tenth of a second.
-struct Cublas {
-  using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
-                              const void*, const void*, cudaDataType, int, const void*,
-                              cudaDataType, int, const void*, void*, cudaDataType, int,
-                              cublasComputeType_t, cublasGemmAlgo_t);
+constexpr Library cublas{"cublas", CUBLAS_VER_MAJOR};
+TARN_IMPORT(cublas, cublasCreate);
+TARN_IMPORT(cublas, cublasDestroy);
+TARN_IMPORT(cublas, cublasGetStatusString);
+TARN_IMPORT(cublas, cublasSetMathMode);
+TARN_IMPORT(cublas, cublasSetStream);
+TARN_IMPORT(cublas, cublasSetWorkspace);
+// Its header overloads this one.
+constexpr auto cublasGemmEx =
+    &Import<cublas, "cublasGemmEx",
+            cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                           const void*, const void*, cudaDataType, int, const void*, cudaDataType,
+                           int, const void*, void*, cudaDataType, int, cublasComputeType_t,
+                           cublasGemmAlgo_t)>::call;
 
-  template <class Signature>
-  Signature* find(const char* name) const {
-    void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
-    if (symbol == nullptr) throw Unsupported(std::string("cuBLAS cannot be loaded: ") + dlerror());
-    return reinterpret_cast<Signature*>(symbol);
-  }
-
-  void check(cublasStatus_t status) const {
-    if (status != CUBLAS_STATUS_SUCCESS)
-      throw Error(std::string("cuBLAS failed: ") + describe(status));
-  }
-
-  void* library = dlopen(("libcublas.so." + std::to_string(CUBLAS_VER_MAJOR)).c_str(), RTLD_LAZY);
-  decltype(&cublasCreate) create = find<decltype(cublasCreate)>("cublasCreate_v2");
-  decltype(&cublasDestroy) destroy = find<decltype(cublasDestroy)>("cublasDestroy_v2");
-  decltype(&cublasSetStream) set_stream = find<decltype(cublasSetStream)>("cublasSetStream_v2");
-  decltype(&cublasSetWorkspace) set_workspace =
-      find<decltype(cublasSetWorkspace)>("cublasSetWorkspace_v2");
-  decltype(&cublasSetMathMode) set_math_mode =
-      find<decltype(cublasSetMathMode)>("cublasSetMathMode");
-  decltype(&cublasGetStatusString) describe =
-      find<decltype(cublasGetStatusString)>("cublasGetStatusString");
-  Gemm* gemm = find<Gemm>("cublasGemmEx");
-};
+void check_cublas(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw_library_error(std::string("cuBLAS failed: ") + cublasGetStatusString(status),
+                      status == CUBLAS_STATUS_ALLOC_FAILED);
+}
 
 }  // namespace
 
@@ -61,22 +49,25 @@ Prepared inner_product(const Gpu& gpu, const InnerProduct& op) {
   const Kernel finish =
       add_and_activate(gpu, {{op.rows, op.out_features}, op.dtype}, op.activation);
 
-  static const Cublas cublas;
-  const auto run = [=, index = gpu.index](const Buffers& buffers) {
-    const CurrentGpu current(index);
-    auto* handle = handle_of(index, cublas.create, cublas.destroy);
-    cublas.check(cublas.set_stream(handle, native(buffers.stream)));
-    cublas.check(cublas.set_workspace(handle, buffers.scratch, workspace_bytes));
-    cublas.check(cublas.set_math_mode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+  // So that a missing library is a refusal now, and no error later.
+  handle_of(gpu.index, cublasCreate, cublasDestroy);
+  const auto multiply = [=, index = gpu.index](const Buffers& buffers) {
+    auto* handle = handle_of(index, cublasCreate, cublasDestroy);
+    check_cublas(cublasSetStream(handle, native(buffers.stream)));
+    check_cublas(cublasSetWorkspace(handle, buffers.scratch, workspace_bytes));
+    check_cublas(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
     const float one = 1;
     const float zero = 0;
     const auto rows = static_cast<int>(op.rows);
     const auto in = static_cast<int>(op.in_features);
     const auto out = static_cast<int>(op.out_features);
     // cuBLAS is column-major, so it computes the transpose: weight times x.
-    cublas.check(cublas.gemm(handle, CUBLAS_OP_T, CUBLAS_OP_N, out, rows, in, &one, buffers.in[1],
-                             type, in, buffers.in[0], type, in, &zero, buffers.out[0], type, out,
-                             compute, CUBLAS_GEMM_DEFAULT));
+    check_cublas(cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, out, rows, in, &one, buffers.in[1],
+                              type, in, buffers.in[0], type, in, &zero, buffers.out[0], type, out,
+                              compute, CUBLAS_GEMM_DEFAULT));
+  };
+  const auto run = [=, index = gpu.index](const Buffers& buffers) {
+    with_room(index, [&] { multiply(buffers); });
     finish.run({.in = {buffers.out[0], nullptr, buffers.in[2]},
                 .out = buffers.out,
                 .stream = buffers.stream});

@@ -1,6 +1,6 @@
 #include "backends/cuda/layers/layers.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "backends/cuda/function.hpp"
 
@@ -19,7 +19,7 @@ struct Channels {
   int64_t inner;
 };
 
-Kernel batch_norm(const Gpu& gpu, const BatchNorm& op) {
+Kernel batch_norm(const Gpu& gpu, const ChannelNorm& op) {
   const Function function(gpu,
                           {"layers.cuh", fmt::format("batch_norm<{}>", to_string(op.x.dtype))});
   return {"batch_norm", [function, count = op.x.shape.elements(), channels = Channels(op.x),
@@ -74,7 +74,7 @@ Kernel add_and_activate(const Gpu& gpu, const TensorType& type, const Activation
 Prepared prepare_layer([[maybe_unused]] Backend& backend, const Gpu& gpu, const Op& op) {
   if (const auto* each = std::get_if<Elementwise>(&op))
     return add_and_activate(gpu, {{each->x.shape.elements()}, each->x.dtype}, each->activation);
-  if (const auto* norm = std::get_if<BatchNorm>(&op)) return batch_norm(gpu, *norm);
+  if (const auto* norm = std::get_if<ChannelNorm>(&op)) return batch_norm(gpu, *norm);
   if (const auto* soft = std::get_if<AxisSoftmax>(&op)) return softmax(gpu, *soft);
 #ifdef TARN_WITH_CUDNN
   if (const auto* conv = std::get_if<Conv>(&op)) return convolution(backend, gpu, *conv);

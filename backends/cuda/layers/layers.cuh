@@ -47,12 +47,13 @@ __global__ void add_and_activate(const Group<T, width>* x, const Group<T, width>
 }
 
 template <class T>
-__global__ void batch_norm(const T* x, const T* weight, const T* bias, const T* mean,
-                           const T* variance, T* y, i64 count, i64 channels, i64 inner, f64 eps) {
+__global__ void batch_norm(const T* x, const Wide<T>* weight, const Wide<T>* bias,
+                           const Wide<T>* mean, const Wide<T>* variance, T* y, i64 count,
+                           i64 channels, i64 inner, f64 eps) {
   for_each_item(count, [&](i64 i) {
     const i64 c = i / inner % channels;
-    const Wide<T> scale = widen(weight[c]) / sqrt(widen(variance[c]) + Wide<T>(eps));
-    y[i] = narrow<T>((widen(x[i]) - widen(mean[c])) * scale + widen(bias[c]));
+    const Wide<T> scale = weight[c] / sqrt(variance[c] + Wide<T>(eps));
+    y[i] = narrow<T>((widen(x[i]) - mean[c]) * scale + bias[c]);
   });
 }
 

@@ -15,8 +15,9 @@ constexpr int nan_byte = 0xff;
 /// Tensors and a stream for trying methods on.
 class TestBed {
  public:
-  TestBed(Backend& backend, const CudnnConv& convolution, const Conv& op)
+  TestBed(Backend& backend, const Gpu& gpu, const CudnnConv& convolution, const Conv& op)
       : backend_(backend),
+        gpu_(gpu.index),
         convolution_(convolution),
         dtype_(op.dtype),
         accumulates_(op.accumulate),
@@ -65,8 +66,13 @@ class TestBed {
 
   /// Null if the GPU has no room.
   std::shared_ptr<void> try_allocate(int64_t bytes) const {
-    return {backend_.allocate(std::max<int64_t>(bytes, 1)),
-            [this](void* memory) { backend_.release(memory); }};
+    bytes = std::max<int64_t>(bytes, 1);
+    void* memory = backend_.allocate(bytes);
+    if (memory == nullptr) {
+      empty_cache(gpu_);
+      memory = backend_.allocate(bytes);
+    }
+    return {memory, [this](void* old) { backend_.release(old); }};
   }
 
   void fill(Role spoilt) const {
@@ -89,6 +95,7 @@ class TestBed {
   }
 
   Backend& backend_;
+  int gpu_;
   const CudnnConv& convolution_;
   DType dtype_;
   bool accumulates_;
@@ -101,8 +108,9 @@ class TestBed {
 
 }  // namespace
 
-CudnnConv::Method fastest_method(Backend& backend, const CudnnConv& convolution, const Conv& op) {
-  const TestBed bed(backend, convolution, op);
+CudnnConv::Method fastest_method(Backend& backend, const Gpu& gpu, const CudnnConv& convolution,
+                                 const Conv& op) {
+  const TestBed bed(backend, gpu, convolution, op);
   const std::vector<CudnnConv::Method> methods = convolution.methods();
   std::vector<float> times;
   times.reserve(methods.size());

@@ -1,6 +1,6 @@
 // Adjusts a design to one image size.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <cstdlib>

@@ -39,7 +39,8 @@ struct Sweep {
 
 /// Compares `op` and its backward pass with the reference. The seed picks the values (ties, NaN and
 /// infinities among them), the factor and each pointer's alignment. Outputs start poisoned,
-/// between guard bytes.
+/// between guard bytes. On the host the seed also picks the threads that plan and that run each
+/// kernel: fewer, more, or one inside a parallel region. So does `sweep_layers`.
 Report check_pool(const Device& device, const Pool& op, std::uint64_t seed);
 
 /// The operator of one case: any rank, kind, geometry, layout, type and form of winners.

@@ -36,7 +36,7 @@ struct Kernel {
   /// weight as it is.
   std::function<void(const Buffers&)> pack{};
   int64_t packed_bytes = 0;
-  /// The operator that `run` carries out, if the backend used `Conv::free_lanes`.
+  /// The operator that `run` carries out, if the backend used `Conv::free_layouts`.
   std::optional<Op> rearranged{};
 };
 

@@ -49,6 +49,8 @@ class Device {
   /// Once freed, the block is reused on this stream only, so queued work can finish with it.
   std::shared_ptr<void> allocate(int64_t bytes) const;
   MemoryUse memory_use() const;
+  /// Gives the freed blocks that wait for reuse back to the backend.
+  void empty_cache() const;
 
   /// Whether `other` is this device on any stream.
   bool shares_memory_with(const Device& other) const { return state_ == other.state_; }

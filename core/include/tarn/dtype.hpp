@@ -16,6 +16,11 @@ DType parse_dtype(std::string_view name);
 
 constexpr bool is_floating(DType dtype) { return dtype <= DType::bf16; }
 
+/// f32 for the 16-bit types, and otherwise `dtype` itself.
+constexpr DType at_least_f32(DType dtype) {
+  return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype;
+}
+
 /// Calls `visitor(T{})` with the C++ type of `dtype`.
 template <class Visitor>
 constexpr decltype(auto) visit_dtype(DType dtype, Visitor&& visitor) {

@@ -16,7 +16,8 @@ Tensor load_npy(const std::filesystem::path& path);
 /// NumPy has no bf16, so that is written as f32.
 void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 
-/// An upright PNG or JPEG as f32 `[1, C, H, W]` in 0..1. With `channels` 0, C is the file's own.
+/// An upright PNG, JPEG or WebP as f32 `[1, C, H, W]` in 0..1. With `channels` 0, C is the file's
+/// own.
 Tensor load_picture(const std::filesystem::path& path, int channels = 0);
 /// PNG or JPEG, by the extension, from `[1, C, H, W]`, `[C, H, W]` or `[H, W]`. Values are
 /// clamped to 0..1, except in u8, where white is 255.
@@ -24,6 +25,8 @@ void save_picture(const std::filesystem::path& path, const Tensor& tensor);
 
 using NamedTensors = std::map<std::string, Tensor>;
 
+/// One file, or all the shards that an index in JSON lists. Bool becomes u8, 8-bit floats become
+/// f16, and integers widen as in `load_npy`.
 NamedTensors load_safetensors(const std::filesystem::path& path);
 void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
 
@@ -42,7 +45,7 @@ class PendingFile {
   void commit();
 
  private:
-  /// Opened at the first write, so that work which is interrupted before then leaves nothing.
+  /// Opened at the first write.
   int descriptor();
 
   std::filesystem::path path_;
@@ -50,6 +53,8 @@ class PendingFile {
   /// Empty for a pipe, a device or an open descriptor, which is written directly.
   std::filesystem::path temporary_;
   int descriptor_ = -1;
+  /// Whether the file is in its folder, as `temporary_`.
+  bool has_name_ = false;
 };
 
 /// For a program with several outputs: write them all, then commit them all.

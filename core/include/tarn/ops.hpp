@@ -91,12 +91,13 @@ struct Elementwise {
   auto operator<=>(const Elementwise&) const = default;
 };
 
-/// Normalises axis 1 with stored statistics. In: x, weight, bias, mean, variance. Out: y.
-struct BatchNorm {
+/// Normalises axis 1 with stored statistics. In: x, then weight, bias, mean and variance, which are
+/// f32 for a 16-bit x. Out: y.
+struct ChannelNorm {
   TensorType x;
   double eps = 0;
 
-  auto operator<=>(const BatchNorm&) const = default;
+  auto operator<=>(const ChannelNorm&) const = default;
 };
 
 /// In: x, channels-first. Out: y.
@@ -120,6 +121,26 @@ struct InnerProduct {
   auto operator<=>(const InnerProduct&) const = default;
 };
 
+/// Where the channels of an image lie in memory. Two layouts stay apart even where they give one
+/// order, as 16 channels last and in blocks of 16 do: libraries pick their kernels by the name.
+class ChannelLayout {
+ public:
+  static constexpr ChannelLayout first() { return ChannelLayout(1); }
+  static constexpr ChannelLayout last() { return ChannelLayout(0); }
+  /// `[batch][channels / size][cells][size]`.
+  static constexpr ChannelLayout blocks(int64_t size) { return ChannelLayout(size); }
+
+  /// How many of `channels` lie side by side.
+  constexpr int64_t innermost(int64_t channels) const { return block_ == 0 ? channels : block_; }
+
+  auto operator<=>(const ChannelLayout&) const = default;
+
+ private:
+  constexpr explicit ChannelLayout(int64_t block) : block_(block) {}
+
+  int64_t block_;
+};
+
 /// y = activation(convolution(x) + bias + (accumulate ? y : 0)), in 2-D.
 /// In: x, the packed weight, bias. Out: y.
 struct Conv {
@@ -129,19 +150,18 @@ struct Conv {
   int64_t groups = 1;
   std::array<Axis, 2> axes{};
   DType dtype = DType::f32;
-  /// Memory is `[batch][channels / lanes][height][width][lanes]`: 1 is channels-first and all the
-  /// channels is channels-last. A backend sees other divisors only if it chose them.
-  int64_t x_lanes = 1;
-  int64_t y_lanes = 1;
-  /// Lets the backend choose other lanes, which it reports in `Kernel::rearranged`.
-  bool free_lanes = false;
+  /// A backend sees blocks only if it chose them.
+  ChannelLayout x_layout = ChannelLayout::first();
+  ChannelLayout y_layout = ChannelLayout::first();
+  /// Lets the backend choose other layouts, which it reports in `Kernel::rearranged`.
+  bool free_layouts = false;
   bool accumulate = false;
   Activation activation{};
   bool allow_tf32 = false;
 
   Shape x_shape() const { return {batch, in_channels, axes[0].input, axes[1].input}; }
   Shape y_shape() const { return {batch, out_channels, axes[0].output, axes[1].output}; }
-  /// As stored: with lanes between 1 and all, the five axes above.
+  /// As stored: in blocks, with a fifth axis.
   TensorType x() const;
   TensorType y() const;
   /// Before packing, the weight is row-major in this shape.
@@ -152,7 +172,7 @@ struct Conv {
   auto operator<=>(const Conv&) const = default;
 };
 
-using Op = std::variant<Fill, Copy, Pool, PoolBackward, Elementwise, BatchNorm, AxisSoftmax,
+using Op = std::variant<Fill, Copy, Pool, PoolBackward, Elementwise, ChannelNorm, AxisSoftmax,
                         InnerProduct, Conv>;
 
 /// The operator in a few words, for messages.

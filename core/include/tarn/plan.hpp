@@ -40,6 +40,8 @@ class Plan {
   Tensor pack(const Tensor& weight) const;
 
  private:
+  const Data& data() const;
+
   std::shared_ptr<const Data> data_;
   Device device_;
 };

@@ -43,6 +43,7 @@ class Tensor {
 
   bool defined() const { return view_ != nullptr; }
   bool is_placeholder() const { return view().placeholder; }
+  bool is_read_only() const { return view().read_only; }
   const Shape& shape() const { return view().shape; }
   const Shape& strides() const { return view().strides; }
   DType dtype() const { return view().dtype; }
@@ -61,8 +62,12 @@ class Tensor {
   template <class T>
   T* data() const {
     require_dtype(dtype_of<T>());
+    if (!std::is_const_v<T>) require_writable();
     return static_cast<T*>(raw_data());
   }
+
+  /// Throws if the tensor is read-only.
+  void require_writable() const;
 
   /// The values in row-major order, converted to T. Waits for the device.
   template <class T = float>
@@ -76,6 +81,8 @@ class Tensor {
   Tensor slice(int axis, int64_t begin, int64_t end, int64_t step = 1) const;
   Tensor permute(const std::vector<int>& order) const;
   Tensor broadcast_to(const Shape& shape) const;
+  /// Nothing can be written through the result or its views, and its `data` must be const.
+  Tensor read_only() const;
   /// Work on the result is queued on `stream`, without waiting for work on this tensor.
   Tensor on_stream(Stream stream) const;
 
@@ -98,6 +105,7 @@ class Tensor {
     void* data;
     std::shared_ptr<void> owner;
     bool placeholder = false;
+    bool read_only = false;
   };
 
   explicit Tensor(View view) : view_(std::make_shared<const View>(std::move(view))) {}

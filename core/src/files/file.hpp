@@ -5,6 +5,7 @@
 #include <limits>
 #include <string>
 
+#include "core/src/files/kinds.hpp"
 #include "core/src/text.hpp"
 #include "tarn/files.hpp"
 
@@ -15,6 +16,22 @@ template <class Work>
 decltype(auto) in_file(const std::filesystem::path& path, Work&& work) {
   return at_place(printable(path.string()), std::forward<Work>(work));
 }
+
+/// Likewise for reading a file of that kind. If it is of another, the error says which.
+template <class Work>
+decltype(auto) in_file_of(FileKind kind, const std::filesystem::path& path, Work&& work) {
+  return in_file(path, [&]() -> decltype(auto) {
+    try {
+      return std::forward<Work>(work)();
+    } catch (const InvalidArgument&) {
+      refuse_other_kind(kind, path);
+      throw;
+    }
+  });
+}
+
+/// What `errno` says.
+std::string last_error();
 
 /// The whole of a file or a pipe.
 std::string read_file(const std::filesystem::path& path,

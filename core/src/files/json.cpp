@@ -1,6 +1,6 @@
 #include "core/src/files/json.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -108,6 +108,8 @@ Json parse_json(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) {
     throw InvalidArgument("it is binary or UTF-16, not JSON text; save it as UTF-8");
   }
+  // The parser takes only the first byte of a locale's decimal point.
+  const PlainLocale locale;
   Checker checker(text);
   Json::sax_parse(text, &checker, Json::input_format_t::json, true, true);
   return Json::parse(text, nullptr, true, true);

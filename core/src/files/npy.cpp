@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 #include <numeric>
 
-#include "core/src/files/file.hpp"
+#include "core/src/files/read_values.hpp"
 
 namespace tarn {
 namespace {
@@ -69,28 +68,6 @@ Header read_header(BinaryReader& file) {
           parse_shape(value_of(text, "shape"))};
 }
 
-template <class Stored, class Kept = Stored>
-Tensor read_values(BinaryReader& file, const Shape& shape, bool big_endian) {
-  const int64_t count = shape.elements();
-  const Tensor bytes = file.read_tensor({{checked_mul(count, sizeof(Stored))}, DType::u8},
-                                        "shape " + to_string(shape));
-  auto* raw = bytes.data<std::uint8_t>();
-  for (int64_t i = 0; big_endian && i < count; ++i)
-    std::reverse(raw + i * sizeof(Stored), raw + (i + 1) * sizeof(Stored));
-  if constexpr (std::is_same_v<Stored, Kept>) {
-    return Tensor::borrow(raw, {shape, dtype_of<Kept>()}, {}, std::make_shared<Tensor>(bytes));
-  } else {
-    Tensor wide({shape, dtype_of<Kept>()}, {});
-    const auto* stored = static_cast<const Stored*>(bytes.raw_data());
-    if (!std::all_of(stored, stored + count,
-                     [](Stored value) { return std::in_range<Kept>(value); })) {
-      throw InvalidArgument("it holds integers too large for i64; save it as floats");
-    }
-    std::copy_n(stored, count, wide.data<Kept>());
-    return wide;
-  }
-}
-
 Tensor read_array(BinaryReader& file, std::string_view descr, const Shape& shape) {
   static const std::map<std::string_view, Tensor (*)(BinaryReader&, const Shape&, bool)> readers{
       {"f2", read_values<Float16>},
@@ -117,7 +94,7 @@ Tensor read_array(BinaryReader& file, std::string_view descr, const Shape& shape
 }  // namespace
 
 Tensor load_npy(const std::filesystem::path& path) {
-  return in_file(path, [&] {
+  return in_file_of(FileKind::npy, path, [&] {
     BinaryReader file(path);
     Header header = read_header(file);
     std::vector<int> order(header.shape.size());

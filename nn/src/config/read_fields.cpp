@@ -150,11 +150,14 @@ void detail::from_json(std::string_view type, const Fields& fields, std::string_
   const Json object = parse_json(json);
   if (!object.is_object()) throw InvalidArgument(shown(object) + " is not a JSON object");
   type_name(object.value("type", Json()), type);
-  at_place(type, [&] { read_fields(object, fields, reserved_keys); });
+  Keys others = reserved_keys;
+  others.emplace_back("checkpoint");
+  at_place(type, [&] { read_fields(object, fields, others); });
 }
 
 void detail::load(std::string_view type, const Fields& fields, const std::filesystem::path& path) {
-  in_file(path, [&] { from_json(type, fields, read_file(path, most_json_bytes)); });
+  in_file_of(FileKind::json, path,
+             [&] { from_json(type, fields, read_file(path, most_json_bytes)); });
 }
 
 }  // namespace tarn::nn

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>
@@ -7,7 +7,7 @@
 
 #include "nn/src/graph/code.hpp"
 #include "nn/src/graph/fuse.hpp"
-#include "tarn/nn/weights.hpp"
+#include "nn/src/modules/display.hpp"
 
 namespace tarn::nn {
 namespace {
@@ -33,9 +33,9 @@ Code build(const Module& model, const Device& device, const TensorType& input,
            const CompileOptions& options, bool with_weights) {
   Graph graph = trace(model, input, with_weights);
   if (graph.error) std::rethrow_exception(graph.error);
-  if (with_weights) weights(model);
+  if (with_weights) require_all_weights(model);
   const NodeId output = graph.calls[0].output.value_or(0);
-  fuse(graph, output);
+  fuse(graph, output, with_weights);
   Code code = lower(std::move(graph), output, device.on_stream(nullptr), options, with_weights);
   lay_out_arena(code);
   return code;
@@ -123,24 +123,29 @@ struct Executable::Program {
   }
 };
 
+const Executable::Program& Executable::program() const {
+  if (program_ == nullptr) throw InvalidArgument("this executable was moved from");
+  return *program_;
+}
+
 Tensor Executable::forward(const Tensor& x) const {
-  Frame frame = program_->frame_for(x);
-  if (program_->records) {
-    program_->replay(frame);
+  Frame frame = program().frame_for(x);
+  if (program().records) {
+    program().replay(frame);
   } else {
     frame.arena = x.device().allocate(workspace_bytes());
-    program_->run(frame, x.device().stream());
+    program().run(frame, x.device().stream());
   }
   return frame.y;
 }
 
-std::vector<Step> Executable::steps() const { return steps_of(program_->code); }
+std::vector<Step> Executable::steps() const { return steps_of(program().code); }
 
 std::vector<Step> Executable::profile(const Tensor& x, int runs) const {
   using Clock = std::chrono::steady_clock;
-  Frame frame = program_->frame_for(x);
+  Frame frame = program().frame_for(x);
   frame.arena = x.device().allocate(workspace_bytes());
-  program_->run(frame, x.device().stream());
+  program().run(frame, x.device().stream());
   x.device().synchronize();
 
   std::vector<Step> timed = steps();
@@ -148,7 +153,7 @@ std::vector<Step> Executable::profile(const Tensor& x, int runs) const {
   for (int run = 0; run < std::max(runs, 1); ++run) {
     for (std::size_t i = 0; i < timed.size(); ++i) {
       const auto start = Clock::now();
-      program_->run(program_->code.instructions[i], frame, x.device().stream());
+      program().run(program().code.instructions[i], frame, x.device().stream());
       x.device().synchronize();
       times[i].push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
     }
@@ -160,7 +165,7 @@ std::vector<Step> Executable::profile(const Tensor& x, int runs) const {
   return timed;
 }
 
-int64_t Executable::workspace_bytes() const { return program_->code.arena_bytes; }
+int64_t Executable::workspace_bytes() const { return program().code.arena_bytes; }
 
 Executable compile(const Module& model, const Device& device, const TensorType& input,
                    const CompileOptions& options) {

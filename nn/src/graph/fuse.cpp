@@ -30,17 +30,50 @@ struct Folding {
     folded.copy_from(Tensor::borrow(values.data(), {original.shape(), DType::f64}));
     return folded;
   }
+
+  /// Whether the folded convolution is about as accurate in `dtype` as the two layers are.
+  bool is_accurate(const Tensor& weight, const Tensor& bias, DType dtype) const {
+    const std::vector<double> weights = weight.to_vector<double>();
+    const std::vector<double> biases = bias.to_vector<double>();
+    const std::vector<double> gains = gain().to_vector<double>();
+    const std::vector<double> shifts = shift().to_vector<double>();
+    const std::vector<double> means = mean().to_vector<double>();
+    const std::vector<double> variances = variance().to_vector<double>();
+    double typical = 0;
+    for (std::size_t channel = 0; channel < gains.size(); ++channel)
+      typical += (std::abs(gains[channel]) + std::abs(shifts[channel])) /
+                 static_cast<double>(gains.size());
+    const double most_cancelled = size_of(dtype) == 2 ? 16 : 256;
+    const double least_normal = dtype == DType::f16 ? 0x1p-14 : 0x1p-126;
+    const double most = dtype == DType::f16 ? 65504 : 0x1p127;
+    const std::size_t per_channel = weights.size() / gains.size();
+    for (std::size_t channel = 0; channel < gains.size(); ++channel) {
+      const double deviation = std::sqrt(variances[channel] + eps);
+      const double scale = std::abs(gains[channel]) / deviation;
+      const double size = std::max(std::abs(gains[channel]) + std::abs(shifts[channel]), typical);
+      const double cancelled = std::abs(biases[channel] - means[channel]) * scale;
+      double largest = 0;
+      for (const double value : std::span(weights).subspan(channel * per_channel, per_channel))
+        largest = std::max(largest, std::abs(value));
+      const bool underflows = largest >= least_normal && largest * size / deviation < least_normal;
+      if (!(cancelled <= most_cancelled * size &&
+            std::max(largest * scale, cancelled + size) <= most) ||
+          underflows)
+        return false;
+    }
+    return true;
+  }
 };
 
 class Fuser {
  public:
-  Fuser(Graph& graph, NodeId output)
-      : nodes_(graph.nodes), readers_(count_readers(graph, output)) {}
+  Fuser(Graph& graph, NodeId output, bool with_weights)
+      : nodes_(graph.nodes), readers_(count_readers(graph, output)), with_weights_(with_weights) {}
 
   void run() {
     for (NodeId id = 0; id < readers_.size(); ++id) {
       if (readers_[id] == 0) continue;
-      if (nodes_[id].op<BatchNorm>() != nullptr) fold_batch_norm(id);
+      if (nodes_[id].op<ChannelNorm>() != nullptr) fold_batch_norm(id);
       if (const auto* each = nodes_[id].op<Elementwise>())
         each->add ? fuse_add(id) : fuse_activation(id);
     }
@@ -85,22 +118,15 @@ class Fuser {
     const NodeId source = nodes_[id].inputs[0];
     const DType dtype = nodes_[id].value.dtype();
     const Folding folding{weight(id, 1), weight(id, 2), weight(id, 3), weight(id, 4),
-                          nodes_[id].op<BatchNorm>()->eps};
-    if (open_conv(source) != nullptr && has_constant_weights(source)) {
-      absorb(id, source);
-      for (const int input : {1, 2}) {
-        set_weight(id, input, [folding, is_bias = input == 2, original = weight(id, input), dtype] {
-          return folding.apply(original(), is_bias, dtype);
-        });
-      }
-    } else if (dtype == DType::f16) {
-      // A variance may be past f16's range, so it goes into the gain.
-      const auto ones = [shape = nodes_[nodes_[id].inputs[4]].value.shape()] {
-        return Tensor::full({shape}, 1);
-      };
-      set_weight(id, 1, [=] { return folding.apply(ones(), false, dtype); });
-      set_weight(id, 4, ones);
-      nodes_[id].op<BatchNorm>()->eps = 0;
+                          nodes_[id].op<ChannelNorm>()->eps};
+    if (open_conv(source) == nullptr || !has_constant_weights(source)) return;
+    if (with_weights_ && !folding.is_accurate(weight(source, 1)(), weight(source, 2)(), dtype))
+      return;
+    absorb(id, source);
+    for (const int input : {1, 2}) {
+      set_weight(id, input, [folding, is_bias = input == 2, original = weight(id, input), dtype] {
+        return folding.apply(original(), is_bias, dtype);
+      });
     }
   }
 
@@ -132,11 +158,14 @@ class Fuser {
 
   std::vector<Node>& nodes_;
   std::vector<int> readers_;
+  bool with_weights_;
 };
 
 }  // namespace
 
-void fuse(Graph& graph, NodeId output) { Fuser(graph, output).run(); }
+void fuse(Graph& graph, NodeId output, bool with_weights) {
+  Fuser(graph, output, with_weights).run();
+}
 
 std::vector<int> count_readers(const Graph& graph, NodeId output) {
   std::vector<int> readers(graph.nodes.size());

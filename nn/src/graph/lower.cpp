@@ -1,7 +1,7 @@
 // Turns a graph into instructions. A value's layout is its lanes, as in Conv: how many channels lie
 // innermost. It stays in whatever lanes its maker chose until a reader needs others.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -74,16 +74,16 @@ class Lowering {
 
   Stored convolve(Conv op) {
     const bool channels_last = lanes_now(node().inputs[0]) > 1;
-    op.x_lanes = channels_last ? op.in_channels : 1;
-    op.y_lanes = channels_last ? op.out_channels : 1;
-    op.free_lanes = true;
+    op.x_layout = op.y_layout = channels_last ? ChannelLayout::last() : ChannelLayout::first();
+    op.free_layouts = true;
     op.allow_tf32 = options_.allow_tf32;
     const Plan plan = device_.plan(op);
     const auto& chosen = std::get<Conv>(plan.op());
-    const std::vector<BufferId> inputs = weighted_inputs(plan, chosen.x_lanes);
-    return {
-        emit(plan, inputs, op.accumulate ? writable(node().inputs[3], chosen.y_lanes) : result()),
-        chosen.y_lanes};
+    const std::vector<BufferId> inputs =
+        weighted_inputs(plan, chosen.x_layout.innermost(op.in_channels));
+    const int64_t y_lanes = chosen.y_layout.innermost(op.out_channels);
+    return {emit(plan, inputs, op.accumulate ? writable(node().inputs[3], y_lanes) : result()),
+            y_lanes};
   }
 
   /// Blocks of channels are channels-last images to pooling.
@@ -116,9 +116,22 @@ class Lowering {
   Stored plain(const Op& op) {
     const Plan plan = device_.plan(op);
     std::vector<BufferId> inputs;
-    for (const TensorType& type : plan.inputs())
-      inputs.push_back(in_lanes(node().inputs[inputs.size()], lanes_of(type)));
+    for (const TensorType& type : plan.inputs()) {
+      const NodeId input = node().inputs[inputs.size()];
+      inputs.push_back(type.dtype == node().value.dtype() ? in_lanes(input, lanes_of(type))
+                                                          : widened(input, type));
+    }
     return {emit(plan, inputs, result()), lanes_of(plan.outputs()[0])};
+  }
+
+  /// Statistics, in a type of their own.
+  BufferId widened(NodeId id, const TensorType& type) {
+    if (std::holds_alternative<Node::Constant>(graph_.nodes[id].action)) {
+      return add_buffer({.home = Buffer::Home::constant,
+                         .constant = with_weights_ ? on_device(id, type.dtype) : Tensor()});
+    }
+    return emit(device_.plan(Copy{type.shape, {1}, {1}, node().value.dtype(), type.dtype}),
+                {in_lanes(id, 1)}, add_buffer({.bytes = type.bytes()}));
   }
 
   Stored joined(int axis) {
@@ -184,14 +197,14 @@ class Lowering {
     }
     const BufferId packed =
         add_buffer({.home = Buffer::Home::constant,
-                    .constant = with_weights_ ? plan.pack(on_device(weight)) : Tensor()});
+                    .constant = with_weights_ ? plan.pack(on_device(weight, node().value.dtype()))
+                                              : Tensor()});
     return {in_lanes(node().inputs[0], x_lanes), packed, in_lanes(node().inputs[2], 1)};
   }
 
-  Tensor on_device(NodeId constant) const {
+  Tensor on_device(NodeId constant, DType dtype) const {
     const Tensor values = std::get<Node::Constant>(graph_.nodes[constant].action).load();
-    const Tensor converted =
-        values.to(node().value.dtype()).to(device_).to(MemoryFormat::channels_first);
+    const Tensor converted = values.to(dtype).to(device_).to(MemoryFormat::channels_first);
     // Later changes to the model's memory must not reach the executable.
     return converted.raw_data() == values.raw_data() ? converted.clone() : converted;
   }
@@ -199,9 +212,10 @@ class Lowering {
   /// The value of `id` in those lanes, converted at most once.
   BufferId in_lanes(NodeId id, int64_t lanes) {
     if (stored_[id].empty()) {
-      stored_[id] = {{add_buffer({.home = Buffer::Home::constant,
-                                  .constant = with_weights_ ? on_device(id) : Tensor()}),
-                      1}};
+      stored_[id] = {
+          {add_buffer({.home = Buffer::Home::constant,
+                       .constant = with_weights_ ? on_device(id, node().value.dtype()) : Tensor()}),
+           1}};
     }
     for (const Stored& stored : stored_[id]) {
       if (same_layout(type_of(id).shape, stored.lanes, lanes)) return stored.buffer;

@@ -1,6 +1,6 @@
 #include "nn/src/graph/trace.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_map>
@@ -89,7 +89,13 @@ std::string place_of(const Module& module, const std::string& path) {
                                 : fmt::format("{} ({})", name, module.shown_type()));
 }
 
-Running::Running(const Module& module) : module_(module), caller_(innermost) {
+Running::Running(const Module& module)
+    : module_(module),
+      caller_(innermost),
+      outermost_(caller_ != nullptr ? caller_->outermost_ : module),
+      is_unregistered_(caller_ != nullptr &&
+                       (caller_->is_unregistered_ ||
+                        detail::Whereabouts::note_call(outermost_, caller_->module_, module))) {
   if (recorder != nullptr) {
     const std::string own_path = path();
     recorder->graph.calls.push_back({Summary::Row{.name = module.name(),
@@ -112,6 +118,10 @@ Running::~Running() {
     --recorder->depth;
   }
 }
+
+bool Running::is_any() { return innermost != nullptr; }
+
+bool Running::is_unregistered() { return is_any() && innermost->is_unregistered_; }
 
 Tensor Running::returns(Tensor output) const {
   if (recorder != nullptr) recorder->graph.calls[recorder->call].output = recorder->node_of(output);

@@ -87,6 +87,11 @@ class Running {
   Running(const Running&) = delete;
   Running& operator=(const Running&) = delete;
 
+  /// Whether a module is running on this thread.
+  static bool is_any();
+  /// Whether the one that is, or one that called it, is a plain member of its caller.
+  static bool is_unregistered();
+
   Tensor returns(Tensor output) const;
   void fails(Error& error) const;
 
@@ -95,6 +100,8 @@ class Running {
 
   const Module& module_;
   const Running* caller_;
+  const Module& outermost_;
+  bool is_unregistered_;
   std::size_t outer_call_ = 0;
 };
 

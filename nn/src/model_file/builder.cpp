@@ -1,6 +1,6 @@
 #include "nn/src/model_file/builder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/src/text.hpp"
 #include "nn/src/config/read_fields.hpp"
@@ -106,6 +106,8 @@ class Builder {
 
   AnyModule build_typed(Value layer, const std::string& type, const std::string& pointer) {
     Keys keys = layer.json == &file_ ? reserved_keys : Keys{"type", "name"};
+    if (layer.json == &file_ && !root_takes(file_, root_type_, "checkpoint"))
+      keys.emplace_back("checkpoint");
     const std::string key = lower_case(type);
     if (const auto block = blocks_.find(key); block != blocks_.end())
       return use_block(block->second, layer, pointer, keys);
@@ -188,7 +190,7 @@ class Builder {
     Keys names;
     for (const auto& item : blocks_) names.push_back(item.second.name);
     for (const auto& item : layers_) names.push_back(item.second.name);
-    return "unknown type " + in_quotes(type) + suggestion(type, names);
+    return "unknown type " + in_quotes(type) + suggestion_for_slip(type, names);
   }
 
   const Json& file_;
@@ -203,6 +205,18 @@ class Builder {
 };
 
 }  // namespace
+
+bool root_takes(const Json& file, std::string_view type, const std::string& key) {
+  const std::string name = lower_case(type_name(file.value("type", Json()), type));
+  const Blocks blocks = read_blocks(file);
+  bool takes = blocks.contains(name) && blocks.at(name).parameters.contains(key);
+  for (const LayerType& layer : layer_types()) {
+    if (lower_case(layer.name) != name) continue;
+    layer.describe(
+        [&](const Fields& fields) { takes = std::ranges::count(fields, key, &Field::key) > 0; });
+  }
+  return takes;
+}
 
 AnyModule build_model(const Json& file, std::string_view type) {
   return Builder(file, type).build();

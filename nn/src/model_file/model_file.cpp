@@ -3,59 +3,16 @@
 #include <fmt/ranges.h>
 
 #include "core/src/files/file.hpp"
+#include "core/src/files/pictures/picture.hpp"
 #include "nn/src/config/fields.hpp"
-#include "nn/src/config/read_fields.hpp"
 #include "nn/src/model_file/builder.hpp"
+#include "nn/src/model_file/pictures.hpp"
+#include "nn/src/model_file/sections.hpp"
 #include "tarn/nn/containers.hpp"
 #include "tarn/nn/summary.hpp"
 
 namespace tarn::nn {
 namespace {
-
-Shape read_size(const Json& value) {
-  if (value.is_null()) return {};
-  Shape size = read_shape(value.is_array() ? value : Json::array({value}));
-  if (size.empty() || size.size() > 2 || size.elements() == 0) {
-    throw InvalidArgument(shown(value) + " is not one positive length, or a height and a width");
-  }
-  return size;
-}
-
-std::vector<double> read_per_channel(const Json& value) {
-  if (value.is_null()) return {};
-  const Json list = value.is_array() ? value : Json::array({value});
-  if (list.empty() || list.size() > 4 || !std::ranges::all_of(list, &Json::is_number)) {
-    throw InvalidArgument(shown(value) + " is not one number, or one for each channel");
-  }
-  return list.get<std::vector<double>>();
-}
-
-PictureSettings read_picture(const Json& object) {
-  if (object.is_null()) return {};
-  if (!object.is_object()) throw InvalidArgument(shown(object) + " is not an object");
-  require_known_keys(object, {"resize", "crop", "mean", "std"});
-  const auto read = [&](const char* key, auto reader) {
-    return at_place(key, [&] { return reader(object.value(key, Json())); });
-  };
-  PictureSettings settings{read("resize", read_size), read("crop", read_size),
-                           read("mean", read_per_channel), read("std", read_per_channel)};
-  if (std::ranges::any_of(settings.std, [](double value) { return value <= 0; }))
-    throw InvalidArgument("std: it must be positive");
-  return settings;
-}
-
-std::string picture_members(const PictureSettings& picture) {
-  std::vector<std::string> members;
-  const auto add = [&](std::string_view key, const auto& values) {
-    if (!values.empty())
-      members.push_back(fmt::format(R"("{}": [{}])", key, fmt::join(values, ", ")));
-  };
-  add("resize", picture.resize);
-  add("crop", picture.crop);
-  add("mean", picture.mean);
-  add("std", picture.std);
-  return fmt::format("{}", fmt::join(members, ", "));
-}
 
 /// One layer to a line. `extra` follows the name.
 std::string layer_json(const Module& module, const std::string& indent,
@@ -128,18 +85,24 @@ ModelFile ModelFile::from_json(std::string_view json, std::string_view type) {
   }
   result.picture =
       at_place("/picture", [&] { return read_picture(file.value("picture", Json())); });
+  if (!root_takes(file, type, "checkpoint"))
+    result.checkpoint =
+        at_place("/checkpoint", [&] { return read_checkpoint(file.value("checkpoint", Json())); });
   return result;
 }
 
 ModelFile ModelFile::load(const std::filesystem::path& path, std::string_view type) {
-  return in_file(path, [&] { return from_json(read_file(path, most_json_bytes), type); });
+  return in_file_of(FileKind::json, path,
+                    [&] { return from_json(read_file(path, most_json_bytes), type); });
 }
 
 std::string ModelFile::to_json() const {
   std::string extra;
   if (input_shape) extra += R"(, "input_shape": )" + to_string(*input_shape);
-  if (const std::string members = picture_members(picture); !members.empty())
-    extra += ",\n  \"picture\": {" + members + "}";
+  for (const auto& [key, members] :
+       {std::pair("checkpoint", json_members(checkpoint)), {"picture", json_members(picture)}}) {
+    if (!members.empty()) extra += fmt::format(",\n  \"{}\": {{{}}}", key, members);
+  }
   return layer_json(*model, "", extra);
 }
 
@@ -151,14 +114,18 @@ void ModelFile::save(const std::filesystem::path& path) const {
   write_file(path, json);
 }
 
+void ModelFile::load_weights(const std::filesystem::path& path) {
+  nn::load_weights(*model, path, checkpoint.rename);
+}
+
 Tensor ModelFile::load_picture(const std::filesystem::path& path) const {
+  const Tensor pixels = read_pixels(path);
   const auto load = [&](int64_t channels) {
-    const Tensor loaded = tarn::load_picture(path, static_cast<int>(channels));
-    return in_file(path, [&] { return picture.apply(loaded); });
+    return in_file(path, [&] { return prepare(with_channels(pixels, channels), picture); });
   };
   const int64_t per_channel = std::max(std::ssize(picture.mean), std::ssize(picture.std));
   if (per_channel > 1) return load(per_channel);
-  const Tensor own = load(0);
+  const Tensor own = load(pixels.shape()[1]);
   const int64_t channels = fitting_channels(*this, own.shape());
   return channels == own.shape()[1] ? own : load(channels);
 }

@@ -1,9 +1,9 @@
 #include "nn/src/model_file/registry.hpp"
 
 #include <algorithm>
-#include <mutex>
 
 #include "core/src/text.hpp"
+#include "core/src/threads.hpp"
 #include "nn/src/config/read_fields.hpp"
 #include "tarn/nn/activations.hpp"
 #include "tarn/nn/layers.hpp"
@@ -18,7 +18,7 @@ std::vector<LayerType> types_of() {
 }
 
 struct Registered {
-  std::mutex mutex;
+  ForkSafe<> mutex;
   std::vector<LayerType> types =
       types_of<AvgPool1dConfig, AvgPool2dConfig, AvgPool3dConfig, MaxPool1dConfig, MaxPool2dConfig,
                MaxPool3dConfig, LpPool1dConfig, LpPool2dConfig, LpPool3dConfig,

@@ -154,6 +154,7 @@ std::string json_schema() {
     Json& definition = definitions[name];
     for (const char* key : {"type", "name", "$schema", "input_shape", "picture", "blocks"})
       definition["properties"][key] = true;
+    definition["properties"].emplace("checkpoint", true);
     definition["additionalProperties"] = false;
     definitions["layer"]["allOf"].push_back(
         {{"if", {{"required", {"type"}}, {"properties", {{"type", {{"const", name}}}}}}},

@@ -11,4 +11,11 @@ inline constexpr std::string_view no_weights =
     "it has parameters but no weights; call nn::load_weights, or nn::randomize_weights for seeded "
     "random ones";
 
+inline constexpr std::string_view unregistered =
+    "a layer with parameters is held as a plain C++ member, so it is not loaded, saved or moved "
+    "with the model; register it with add_child, and call it through child(name)";
+
+/// Throws, with its path, if a parameter has no values.
+void require_all_weights(const Module& model);
+
 }  // namespace tarn::nn

@@ -1,6 +1,6 @@
 #include "tarn/nn/functions.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -79,10 +79,8 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
                       .dilation = options.dilation[i]};
     op.axes[i] = options.padding.resolve(window, i, 2);
   }
-  if (x.memory_format() == MemoryFormat::channels_last) {
-    op.x_lanes = op.in_channels;
-    op.y_lanes = op.out_channels;
-  }
+  if (x.memory_format() == MemoryFormat::channels_last)
+    op.x_layout = op.y_layout = ChannelLayout::last();
   return run(op, {x, weight, or_constant(bias, op.out_channels, 0, x)});
 }
 
@@ -107,8 +105,13 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& weight,
                   const Tensor& bias, double eps) {
   const int64_t channels = mean.shape().elements();
-  return run(BatchNorm{x.type(), eps}, {x, or_constant(weight, channels, 1, x),
-                                        or_constant(bias, channels, 0, x), mean, variance});
+  std::vector inputs{x, or_constant(weight, channels, 1, x), or_constant(bias, channels, 0, x),
+                     mean, variance};
+  for (Tensor& input : std::span(inputs).subspan(1)) {
+    if (!x.is_placeholder() && input.dtype() == x.dtype())
+      input = input.on_stream(x.device().stream()).to(at_least_f32(x.dtype()));
+  }
+  return run(ChannelNorm{x.type(), eps}, inputs);
 }
 
 Tensor activate(const Tensor& x, const Activation& activation) {

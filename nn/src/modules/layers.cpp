@@ -1,6 +1,6 @@
 #include "tarn/nn/layers.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
@@ -85,17 +85,16 @@ Fields BatchNorm2dConfig::fields() {
 BatchNorm2d::BatchNorm2d(const BatchNorm2dConfig& config) : Layer(config) {
   if (!config.track_running_stats)
     throw InvalidArgument("track_running_stats must be true: inference uses stored statistics");
-  const auto per_channel = [&] { return Tensor::placeholder({{config.num_features}}); };
+  const auto add = [&](const char* name, double spread, double centre, bool learned) {
+    add_parameter(
+        {name, Tensor::placeholder({{config.num_features}}), spread, centre, learned, true});
+  };
   if (config.affine) {
-    add_parameter({.name = "weight", .value = per_channel(), .spread = 0.5, .centre = 1});
-    add_parameter(bias_of(config.num_features));
+    add("weight", 0.5, 1, true);
+    add("bias", 0.1, 0, true);
   }
-  add_parameter({.name = "running_mean", .value = per_channel(), .spread = 0.1, .learned = false});
-  add_parameter({.name = "running_var",
-                 .value = per_channel(),
-                 .spread = 0.5,
-                 .centre = 1,
-                 .learned = false});
+  add("running_mean", 0.1, 0, false);
+  add("running_var", 0.5, 1, false);
 }
 
 Tensor BatchNorm2d::compute(const Tensor& x) const {

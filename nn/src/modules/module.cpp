@@ -1,6 +1,6 @@
 #include "tarn/nn/module.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ostream>
@@ -12,8 +12,12 @@
 namespace tarn::nn {
 namespace {
 
+constexpr std::string_view moved_from =
+    "this module was moved from; pass a copy if you need it again";
+
 /// Runs `work` as `module`, whose path goes in front of any error.
 Tensor run_as(const Module& module, auto work) {
+  module.children();  // Throws if it was moved from.
   const Running running(module);
   try {
     return running.returns(work());
@@ -56,6 +60,11 @@ AnyModule::~AnyModule() = default;
 AnyModule& AnyModule::operator=(AnyModule other) noexcept {
   module_ = std::move(other.module_);
   return *this;
+}
+
+Module& AnyModule::held() const {
+  if (module_ == nullptr) throw InvalidArgument(std::string(moved_from));
+  return *module_;
 }
 
 int64_t Saved::bytes() const {
@@ -104,6 +113,7 @@ void Module::backward(const Saved& saved, const Tensor& dy, const Tensor& dx, do
       throw InvalidArgument(fmt::format("dx has shape {}, but the input had {}",
                                         to_string(dx.shape()), to_string(saved.input.shape)));
     }
+    dx.require_writable();
     // A container reads dy again after it has written dx.
     compute_gradient(saved, dy.may_overlap(dx) ? dy.clone() : dy, dx, factor);
     return dx;
@@ -117,8 +127,18 @@ void Module::compute_gradient(const Saved& /*saved*/, const Tensor& /*dy*/, cons
 
 void Module::require_weights() const {
   for (const Parameter& own : parameters_) {
-    if (own.value.is_placeholder()) throw InvalidArgument(std::string(no_weights));
+    if (!own.value.is_placeholder()) continue;
+    throw InvalidArgument(std::string(Running::is_unregistered() ? unregistered : no_weights));
   }
+}
+
+void Module::require_whole() const {
+  if (is_moved_from_) throw InvalidArgument(std::string(moved_from));
+}
+
+const std::vector<AnyModule>& Module::children() const {
+  require_whole();
+  return children_;
 }
 
 void Module::to(const Device& device) {
@@ -133,8 +153,9 @@ void Module::to(DType dtype) {
     throw InvalidArgument(fmt::format("weights cannot be {}", to_string(dtype)));
   each_parameter([&](const std::string&, Parameter& each) {
     Tensor& value = each.value;
-    value = value.is_placeholder() ? Tensor::placeholder({value.shape(), dtype}, value.device())
-                                   : value.to(dtype);
+    const DType kept = each.at_least_f32 ? at_least_f32(dtype) : dtype;
+    value = value.is_placeholder() ? Tensor::placeholder({value.shape(), kept}, value.device())
+                                   : value.to(kept);
   });
 }
 
@@ -143,6 +164,7 @@ std::optional<AnyModule> Module::copy() const {
 }
 
 const Module& Module::child(std::string_view name) const {
+  require_whole();
   const auto found = child_positions_.find(name);
   if (found == child_positions_.end())
     throw InvalidArgument("there is no child " + in_quotes(name));
@@ -150,6 +172,7 @@ const Module& Module::child(std::string_view name) const {
 }
 
 const Tensor& Module::parameter(std::string_view name) const {
+  require_whole();
   const auto found = std::ranges::find(parameters_, name, &Parameter::name);
   if (found == parameters_.end()) throw InvalidArgument("there is no parameter " + in_quotes(name));
   return found->value;
@@ -159,12 +182,13 @@ int64_t Module::parameter_count() const {
   int64_t count = 0;
   for (const Parameter& own : parameters_)
     count = checked_add(count, own.learned ? own.value.shape().elements() : 0);
-  for (const AnyModule& each : children_) count = checked_add(count, each->parameter_count());
+  for (const AnyModule& each : children()) count = checked_add(count, each->parameter_count());
   return count;
 }
 
 void Module::each_parameter(const std::function<void(const std::string&, Parameter&)>& visit,
                             const std::string& prefix) {
+  require_whole();
   for (Parameter& own : parameters_) visit(prefix + own.name, own);
   for (AnyModule& each : children_) each->each_parameter(visit, prefix + each->name() + ".");
 }
@@ -178,6 +202,8 @@ std::vector<std::pair<std::string, const Parameter*>> Module::parameters() const
 }
 
 void Module::add_child(std::string name, AnyModule child) {
+  require_whole();
+  child->require_whole();
   if (name.empty()) throw InvalidArgument("a layer's name must not be empty");
   if (!child_positions_.emplace(name, children_.size()).second) {
     throw InvalidArgument(fmt::format("two layers are named {}; rename one", in_quotes(name)));

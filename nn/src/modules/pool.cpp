@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/src/signature.hpp"
 #include "nn/src/graph/trace.hpp"
@@ -46,6 +46,7 @@ void pool_backward_from_indices(const Pooling& pooling, const Tensor& indices, c
 }
 
 WithIndices PoolModule::forward_with_indices(const Tensor& x, DType index_type) const {
+  children();  // Throws if it was moved from.
   return at_place(place_of(*this, ""),
                   [&] { return pool_with_indices(x, resolve(x.shape()), index_type); });
 }

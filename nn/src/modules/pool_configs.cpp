@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "nn/src/config/fields.hpp"
 #include "tarn/nn/pool.hpp"
@@ -6,11 +6,13 @@
 namespace tarn::nn {
 namespace {
 
-Field strides_field(std::span<int64_t> extents) {
+template <int Rank>
+Field strides_field(Strides<Rank>& strides, const Extents<Rank>& kernel_size) {
+  strides = strides.for_kernel(kernel_size);
   // Burn spells the key without the s in 1-D, and always in the display.
-  const bool one_axis = extents.size() == 1;
+  const bool one_axis = Rank == 1;
   return {.key = one_axis ? "stride" : "strides",
-          .member = extents,
+          .member = strides.values,
           .about = "The step from one window to the next.",
           .least = 1,
           .alias = one_axis ? "strides" : "stride",
@@ -49,7 +51,7 @@ Pooling sliding(PoolKind kind, const Windowed& config, const Shape& input) {
   return each_axis(kind, Windowed::rank, input, [&](int i, int64_t length) {
     const Axis window{.input = length,
                       .kernel = config.kernel_size[i],
-                      .stride = config.strides[i],
+                      .stride = config.strides.for_kernel(config.kernel_size)[i],
                       .dilation = config.dilation[i]};
     return config.padding.resolve(window, i, Windowed::rank, config.ceil_mode);
   });
@@ -60,7 +62,7 @@ Pooling sliding(PoolKind kind, const Windowed& config, const Shape& input) {
 template <int Rank>
 Fields AvgPoolConfig<Rank>::fields() {
   return {kernel_size_field(kernel_size.values),
-          strides_field(strides.values),
+          strides_field(strides, kernel_size),
           padding_field(padding, Rank),
           {.key = "count_include_pad",
            .member = &count_include_pad,
@@ -85,7 +87,7 @@ Pooling AvgPoolConfig<Rank>::resolve(const Shape& input) const {
 
 template <int Rank>
 Fields MaxPoolConfig<Rank>::fields() {
-  return {kernel_size_field(kernel_size.values), strides_field(strides.values),
+  return {kernel_size_field(kernel_size.values), strides_field(strides, kernel_size),
           padding_field(padding, Rank), dilation_field(dilation.values),
           ceil_mode_field(ceil_mode)};
 }
@@ -98,7 +100,7 @@ Pooling MaxPoolConfig<Rank>::resolve(const Shape& input) const {
 template <int Rank>
 Fields LpPoolConfig<Rank>::fields() {
   return {kernel_size_field(kernel_size.values),
-          strides_field(strides.values),
+          strides_field(strides, kernel_size),
           {.key = "p", .member = &p, .about = "The exponent of the norm.", .least = 1},
           ceil_mode_field(ceil_mode),
           padding_field(padding, Rank, Field::when_set),

@@ -1,6 +1,6 @@
 #include "nn/src/modules/run_pool.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

@@ -40,7 +40,7 @@ Receptive field_of(const Node& node, const std::vector<Receptive>& fields) {
     return through(fields[node.inputs[0]], pool->pooling.pooled_axes());
   if (const auto* conv = node.op<Conv>()) return through(fields[node.inputs[0]], conv->axes);
   const auto* softmax = node.op<AxisSoftmax>();
-  const bool keeps_cells = node.op<Elementwise>() != nullptr || node.op<BatchNorm>() != nullptr ||
+  const bool keeps_cells = node.op<Elementwise>() != nullptr || node.op<ChannelNorm>() != nullptr ||
                            std::holds_alternative<Node::Join>(node.action) ||
                            (softmax != nullptr && softmax->axis < 2);
   if (!keeps_cells) return {};

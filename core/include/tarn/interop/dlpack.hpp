@@ -4,6 +4,8 @@
 
 #include <dlpack/dlpack.h>
 
+#include <concepts>
+
 #include "tarn/tensor.hpp"
 
 namespace tarn {
@@ -16,11 +18,13 @@ inline DLDataType to_dlpack(DType dtype) {
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
-/// The result keeps the memory alive until its deleter is called. This waits for queued work.
-inline DLManagedTensor* to_dlpack(const Tensor& tensor) {
+namespace detail {
+
+template <class Managed>
+Managed* export_tensor(const Tensor& tensor) {
   struct Export {
     Tensor tensor;
-    DLManagedTensor managed{};
+    Managed managed{};
   };
   const std::string& name = tensor.device().name();
   const bool on_host = tensor.device().backend().is_host();
@@ -38,22 +42,23 @@ inline DLManagedTensor* to_dlpack(const Tensor& tensor) {
   view.shape = const_cast<int64_t*>(tensor.shape().data());
   view.strides = const_cast<int64_t*>(tensor.strides().data());
   owner->managed.manager_ctx = owner.get();
-  owner->managed.deleter = [](DLManagedTensor* self) {
-    delete static_cast<Export*>(self->manager_ctx);
-  };
+  owner->managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
   return &owner.release()->managed;
 }
 
-/// Takes ownership, even if it throws. Work on a GPU tensor is queued on `stream`, which must
-/// outlive it: freeing the tensor waits for that work.
-inline Tensor from_dlpack(DLManagedTensor* managed, Stream stream = nullptr) {
+template <class Managed>
+std::shared_ptr<Managed> take(Managed* managed) {
   if (managed == nullptr) throw InvalidArgument("the DLPack tensor is null");
-  const std::shared_ptr<DLManagedTensor> owner(managed, [](DLManagedTensor* self) {
-    if (self->deleter != nullptr) self->deleter(self);
-  });
-  const DLTensor& view = managed->dl_tensor;
-  const bool on_host = view.device.device_type == kDLCPU || view.device.device_type == kDLCUDAHost;
-  if (!on_host && view.device.device_type != kDLCUDA)
+  return {managed, [](Managed* self) {
+            if (self->deleter != nullptr) self->deleter(self);
+          }};
+}
+
+inline Tensor import_tensor(const DLTensor& view, const std::shared_ptr<void>& owner,
+                            Stream stream) {
+  const auto place = view.device.device_type;
+  const bool on_host = place == kDLCPU || place == kDLCUDAHost;
+  if (!on_host && place != kDLCUDA && place != kDLCUDAManaged)
     throw Unsupported("only CPU and CUDA tensors come in through DLPack");
   const Device device =
       on_host ? Device()
@@ -79,5 +84,47 @@ inline Tensor from_dlpack(DLManagedTensor* managed, Stream stream = nullptr) {
   }
   throw Unsupported("the DLPack tensor's type is none of f32, f64, f16, bf16, i32, i64 and u8");
 }
+
+}  // namespace detail
+
+/// The result keeps the memory alive until its deleter is called. This waits for queued work.
+/// The struct cannot mark a tensor as read-only, so it takes none that is.
+inline DLManagedTensor* to_dlpack(const Tensor& tensor) {
+  tensor.require_writable();
+  return detail::export_tensor<DLManagedTensor>(tensor);
+}
+
+/// Takes ownership, even if it throws. Work on a GPU tensor is queued on `stream`, which must
+/// outlive it: freeing the tensor waits for that work. Managed memory becomes a GPU tensor.
+inline Tensor from_dlpack(DLManagedTensor* managed, Stream stream = nullptr) {
+  const auto owner = detail::take(managed);
+  return detail::import_tensor(owner->dl_tensor, owner, stream);
+}
+
+#ifdef DLPACK_MAJOR_VERSION
+
+// The same for the struct of DLPack 1, which carries the read-only flag both ways.
+
+inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor) {
+  auto* managed = detail::export_tensor<DLManagedTensorVersioned>(tensor);
+  managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+  managed->flags = tensor.is_read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+  return managed;
+}
+
+/// A template, so that `from_dlpack(nullptr)` still names one function.
+template <std::same_as<DLManagedTensorVersioned> Managed>
+Tensor from_dlpack(Managed* managed, Stream stream = nullptr) {
+  const auto owner = detail::take(managed);
+  if (owner->version.major != DLPACK_MAJOR_VERSION) {
+    throw Unsupported("the DLPack tensor has major version " +
+                      std::to_string(owner->version.major) + ", but this program was built for " +
+                      std::to_string(DLPACK_MAJOR_VERSION));
+  }
+  const Tensor tensor = detail::import_tensor(owner->dl_tensor, owner, stream);
+  return (owner->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ? tensor.read_only() : tensor;
+}
+
+#endif
 
 }  // namespace tarn

@@ -10,13 +10,31 @@
 
 namespace tarn {
 
-/// A matrix, array, map or block, as `[rows, columns]`.
-template <class Derived>
-Tensor from_eigen(Eigen::DenseBase<Derived>& matrix, const Device& device = {}) {
-  Derived& view = matrix.derived();
-  return Tensor::borrow_strided(view.data(), {view.rows(), view.cols()},
-                                {view.rowStride(), view.colStride()},
-                                dtype_of<typename Derived::Scalar>(), device);
+namespace detail {
+
+/// Read-only if the elements are const.
+template <class Scalar>
+Tensor borrow_elements(Scalar* data, Shape shape, Shape strides, const Device& device) {
+  const Tensor view =
+      Tensor::borrow_strided(const_cast<std::remove_const_t<Scalar>*>(data), std::move(shape),
+                             std::move(strides), dtype_of<Scalar>(), device);
+  return std::is_const_v<Scalar> ? view.read_only() : view;
+}
+
+/// A map or a block, whose memory outlives it.
+template <class T>
+concept EigenView = !std::same_as<T, typename T::PlainObject>;
+
+}  // namespace detail
+
+/// A matrix, array, map or block, as `[rows, columns]`. Const data gives a read-only tensor.
+template <class Matrix, class Plain = std::remove_cvref_t<Matrix>>
+  requires requires(Matrix& matrix) { matrix.derived().rowStride(); } &&
+           (std::is_lvalue_reference_v<Matrix> || detail::EigenView<Plain>)
+Tensor from_eigen(Matrix&& matrix, const Device& device = {}) {
+  auto& view = matrix.derived();
+  return detail::borrow_elements(view.data(), {view.rows(), view.cols()},
+                                 {view.rowStride(), view.colStride()}, device);
 }
 
 /// A tensor or tensor map in either storage order, with its axes as Eigen numbers them.
@@ -32,15 +50,7 @@ Tensor from_eigen(EigenTensor& tensor, const Device& device = {}) {
     strides[axis] = step;
     step *= shape[axis] = tensor.dimension(axis);
   }
-  return Tensor::borrow_strided(tensor.data(), shape, strides,
-                                dtype_of<typename EigenTensor::Scalar>(), device);
-}
-
-/// A temporary map or block, whose memory outlives it.
-template <class Derived>
-  requires(!std::same_as<Derived, typename Derived::PlainObject>)
-Tensor from_eigen(Eigen::DenseBase<Derived>&& view, const Device& device = {}) {
-  return from_eigen(view, device);
+  return detail::borrow_elements(tensor.data(), shape, strides, device);
 }
 
 template <class Mapped>
@@ -48,9 +58,11 @@ Tensor from_eigen(Eigen::TensorMap<Mapped>&& map, const Device& device = {}) {
   return from_eigen(map, device);
 }
 
-/// The tensor must be dense and channels-first, and on the host.
-template <class T, int Rank>
-Eigen::TensorMap<Eigen::Tensor<T, Rank, Eigen::RowMajor>> to_eigen(const Tensor& tensor) {
+/// The tensor must be dense and channels-first, and on the host. A read-only one needs a const T.
+template <class T, int Rank,
+          class Mapped = Eigen::Tensor<std::remove_const_t<T>, Rank, Eigen::RowMajor>>
+Eigen::TensorMap<std::conditional_t<std::is_const_v<T>, const Mapped, Mapped>> to_eigen(
+    const Tensor& tensor) {
   if (tensor.shape().rank() != Rank || !tensor.is_dense() || !tensor.device().backend().is_host()) {
     throw InvalidArgument("Eigen needs a dense channels-first host tensor of " +
                           std::to_string(Rank) + " axes, but this is " + to_string(tensor.type()) +

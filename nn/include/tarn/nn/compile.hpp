@@ -42,6 +42,8 @@ class Executable {
   int64_t workspace_bytes() const;
 
  private:
+  const Program& program() const;
+
   std::shared_ptr<const Program> program_;
 };
 

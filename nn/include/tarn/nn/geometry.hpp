@@ -2,6 +2,7 @@
 
 #include <array>
 #include <concepts>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,27 @@ struct Extents {
 
   constexpr int64_t operator[](int axis) const { return values[axis]; }
   bool operator==(const Extents&) const = default;
+};
+
+/// A pooling layer's strides. Until they are set, they follow its kernel size.
+template <int Rank>
+struct Strides : Extents<Rank> {
+  using Extents<Rank>::Extents;
+  constexpr Strides(const Extents<Rank>& given) : Extents<Rank>(given) {}
+
+  static constexpr Strides following(const Extents<Rank>& kernel_size) {
+    Strides strides(kernel_size);
+    strides.followed_ = kernel_size;
+    return strides;
+  }
+
+  /// The strides of a config whose kernel size may have changed since.
+  constexpr Strides for_kernel(const Extents<Rank>& kernel_size) const {
+    return followed_ && followed_->values == this->values ? following(kernel_size) : *this;
+  }
+
+ private:
+  std::optional<Extents<Rank>> followed_;
 };
 
 class Padding {

@@ -4,12 +4,16 @@
 #include <functional>
 #include <optional>
 
-#include "tarn/nn/module.hpp"
+#include "tarn/nn/weights.hpp"
 
 namespace tarn::nn {
 
 /// How a picture becomes a model's input. Empty members do nothing.
 struct PictureSettings {
+  enum class Interpolation : std::uint8_t { bilinear, bicubic, nearest };
+  /// Where a crop starts if its margins cannot be equal: as in torchvision, or as in transformers.
+  enum class CropRounding : std::uint8_t { even, down };
+
   /// The length of the shorter side, or the height and width.
   Shape resize{};
   /// The size of the centre to keep: one side, or the height and width.
@@ -17,9 +21,18 @@ struct PictureSettings {
   /// One value, or one for each channel.
   std::vector<double> mean{};
   std::vector<double> std{};
+  Interpolation interpolation = Interpolation::bilinear;
+  CropRounding crop_rounding = CropRounding::even;
 
   /// Takes and gives `[1, C, H, W]`; the result is f32 on "cpu".
   Tensor apply(const Tensor& picture) const;
+};
+
+/// The published weights that a model file is written for.
+struct Checkpoint {
+  /// For readers, such as "timm/resnet50.a1_in1k". Nothing is downloaded.
+  std::string name{};
+  std::vector<Rename> rename{};
 };
 
 /// A model and what its JSON file says about its input. docs/model-files.md has the format.
@@ -27,6 +40,7 @@ struct ModelFile {
   AnyModule model;
   std::optional<Shape> input_shape{};
   PictureSettings picture{};
+  Checkpoint checkpoint{};
 
   /// `type` is for a file that names none, such as a config saved by Burn.
   static ModelFile load(const std::filesystem::path& path, std::string_view type = {});
@@ -35,6 +49,9 @@ struct ModelFile {
   /// Blocks are written out in full.
   void save(const std::filesystem::path& path) const;
   std::string to_json() const;
+
+  /// `nn::load_weights`, with the checkpoint's renames.
+  void load_weights(const std::filesystem::path& path);
 
   /// Loads a picture with the channels that the model takes, and applies `picture`.
   Tensor load_picture(const std::filesystem::path& path) const;

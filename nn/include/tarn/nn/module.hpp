@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <functional>
 #include <iosfwd>
@@ -15,13 +16,48 @@
 
 namespace tarn::nn {
 
+class AnyModule;
 class Module;
+
+namespace detail {
+
+/// What Tarn knows of a module as a C++ object, which lets it tell misuse from use.
+class Whereabouts {
+ public:
+  Whereabouts();
+  Whereabouts(const Whereabouts& other);
+  Whereabouts(Whereabouts&& other) noexcept;
+  Whereabouts& operator=(const Whereabouts& other);
+  Whereabouts& operator=(Whereabouts&& other) noexcept;
+  ~Whereabouts();
+
+  /// Throws if a layer with parameters is part of `model` without being one of its descendants.
+  /// `bytes` is the size of the type that the caller knows it by.
+  static void require_registered(const Module& model, std::size_t bytes);
+  /// Hears of each call of a module by another, within the outermost one, `model`. Returns whether
+  /// the callee is such a layer.
+  static bool note_call(const Module& model, const Module& caller, const Module& callee);
+
+ private:
+  friend class nn::Module;
+  friend class nn::AnyModule;
+
+  /// The size of the whole object, or 0 if that is not known.
+  std::size_t bytes_ = 0;
+  bool is_moved_from_ = false;
+  /// Made inside a `compute`, so it holds nothing that should be saved.
+  bool is_temporary_;
+  mutable std::atomic<bool> ran_unregistered_ = false;
+};
+
+}  // namespace detail
 
 /// Holds a module of any type by value. Copies share weights, but not later changes to them.
 class AnyModule {
  public:
   template <std::derived_from<Module> M>
   AnyModule(M module) : module_(std::make_unique<M>(std::move(module))) {
+    static_cast<M&>(*module_).Module::bytes_ = sizeof(M);
     static_cast<M&>(*module_).Module::copy_ = [](const Module& held) {
       return AnyModule(static_cast<const M&>(held));
     };
@@ -31,12 +67,14 @@ class AnyModule {
   AnyModule& operator=(AnyModule other) noexcept;
   ~AnyModule();
 
-  Module& operator*() { return *module_; }
-  const Module& operator*() const { return *module_; }
-  Module* operator->() { return module_.get(); }
-  const Module* operator->() const { return module_.get(); }
+  Module& operator*() { return held(); }
+  const Module& operator*() const { return held(); }
+  Module* operator->() { return &held(); }
+  const Module* operator->() const { return &held(); }
 
  private:
+  Module& held() const;
+
   std::unique_ptr<Module> module_;
 };
 
@@ -62,10 +100,12 @@ struct Parameter {
   double centre = 0;
   /// False for stored statistics, which are loaded and saved but not counted.
   bool learned = true;
+  /// Stays f32 in a 16-bit model, as a norm's parameters must.
+  bool at_least_f32 = false;
 };
 
 /// A layer or a model. It is const while it runs, so threads can share it.
-class Module {
+class Module : private detail::Whereabouts {
  public:
   virtual ~Module() = default;
 
@@ -98,7 +138,7 @@ class Module {
   std::string shown_type() const { return shown_type_.empty() ? type() : shown_type_; }
   void set_shown_type(std::string shown) { shown_type_ = std::move(shown); }
 
-  const std::vector<AnyModule>& children() const { return children_; }
+  const std::vector<AnyModule>& children() const;
   const Module& child(std::string_view name) const;
   const Tensor& parameter(std::string_view name) const;
   /// Learned values, its children's included.
@@ -127,6 +167,8 @@ class Module {
 
  private:
   friend class AnyModule;
+  friend class detail::Whereabouts;
+  void require_whole() const;
   void require_weights() const;
 
   /// Set by AnyModule, which knows the module's real type.

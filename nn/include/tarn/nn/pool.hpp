@@ -9,7 +9,7 @@ namespace tarn::nn {
 template <int Rank>
 struct AvgPoolConfig {
   Extents<Rank> kernel_size{};
-  Extents<Rank> strides = kernel_size;
+  Strides<Rank> strides = Strides<Rank>::following(kernel_size);
   Padding padding{};
   bool count_include_pad = true;
   bool ceil_mode = false;
@@ -26,7 +26,7 @@ struct AvgPoolConfig {
 template <int Rank>
 struct MaxPoolConfig {
   Extents<Rank> kernel_size{};
-  Extents<Rank> strides = kernel_size;
+  Strides<Rank> strides = Strides<Rank>::following(kernel_size);
   Padding padding{};
   Extents<Rank> dilation = 1;
   bool ceil_mode = false;
@@ -41,7 +41,7 @@ struct MaxPoolConfig {
 template <int Rank>
 struct LpPoolConfig {
   Extents<Rank> kernel_size{};
-  Extents<Rank> strides = kernel_size;
+  Strides<Rank> strides = Strides<Rank>::following(kernel_size);
   double p = 2;
   bool ceil_mode = false;
   Padding padding{};

@@ -26,10 +26,18 @@ class PoolModule : public Module {
 template <class ConfigType>
 class PoolLayer final : public Layer<ConfigType, PoolModule> {
  public:
-  using Layer<ConfigType, PoolModule>::Layer;
+  explicit PoolLayer(ConfigType config)
+      : Layer<ConfigType, PoolModule>(settled(std::move(config))) {}
 
   int rank() const override { return ConfigType::rank; }
   Pooling resolve(const Shape& input) const override { return this->config().resolve(input); }
+
+ private:
+  static ConfigType settled(ConfigType config) {
+    if constexpr (requires { config.strides.for_kernel(config.kernel_size); })
+      config.strides = config.strides.for_kernel(config.kernel_size);
+    return config;
+  }
 };
 
 /// Pooling without a module: `max_pool2d(x, {.kernel_size = 3})`.
