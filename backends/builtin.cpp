@@ -27,8 +27,10 @@ Registry builtin_backends() {
 #ifdef TARN_WITH_SIMD
   add_to_cpu("simd", on_host<simd::open>);
 #endif
-#ifdef TARN_WITH_ONEDNN
-  add_to_cpu("onednn", on_host<onednn::open>);
+#if defined(TARN_WITH_ONEDNN) && defined(TARN_WITH_SIMD)
+  add_to_cpu("onednn", on_host<[] { return onednn::open(simd::open()); }>);
+#elif defined(TARN_WITH_ONEDNN)
+  add_to_cpu("onednn", on_host<[] { return onednn::open(nullptr); }>);
 #endif
 #ifdef TARN_WITH_REFERENCE
   add_to_cpu("reference", on_host<reference::open>);

@@ -11,8 +11,9 @@ std::shared_ptr<Backend> open();
 }
 
 namespace tarn::onednn {
-std::shared_ptr<Backend> open();
-}
+/// `arithmetic`, unless null, runs what lies between oneDNN's operators.
+std::shared_ptr<Backend> open(std::shared_ptr<Backend> arithmetic);
+}  // namespace tarn::onednn
 
 namespace tarn::simd {
 std::shared_ptr<Backend> open();

@@ -1,4 +1,4 @@
-add_executable(tarn-bench cell.cpp host_rig.cpp main.cpp network.cpp rig.cpp workloads.cpp)
+add_executable(tarn-bench cell.cpp formulas.cpp host_rig.cpp main.cpp network.cpp rig.cpp workloads.cpp)
 target_include_directories(tarn-bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tarn-bench PRIVATE tarn CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 # These only parse, and build several times faster unoptimised.

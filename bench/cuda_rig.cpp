@@ -4,7 +4,7 @@
 #include <chrono>
 
 #include "backends/cuda/gpu.hpp"
-#include "backends/cuda/layers/handles.hpp"
+#include "backends/cuda/libraries/handles.hpp"
 #include "bench/rig.hpp"
 
 #ifdef TARN_WITH_CUDNN

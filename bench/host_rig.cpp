@@ -36,8 +36,8 @@ Call bare_onednn(const Problem& problem) {
     };
     const Primitive forward(described);
     const Primitive backward = !problem.train ? forward : Primitive([=] {
-      return describe_backward(shareable(), described(), algorithm, x, y, w.strides, w.kernel,
-                               w.gaps, w.before, w.after);
+      return describe_backward<PoolingBackward>(shareable(), described(), algorithm, x, y,
+                                                w.strides, w.kernel, w.gaps, w.before, w.after);
     });
     const std::shared_ptr<void> workspace = Device().allocate(forward.bytes(DNNL_ARG_WORKSPACE));
     const std::shared_ptr<void> scratch =

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "bench/cell.hpp"
+#include "bench/formulas.hpp"
 #include "bench/network.hpp"
 #include "cli/exit_status.hpp"
 #include "core/src/files/file.hpp"
@@ -21,6 +22,7 @@ struct Options {
   Names dtypes;
   Names layouts{"channels_first", "channels_last"};
   Names passes{"forward", "train"};
+  bool formulas = false;
   bool no_peers = false;
   bool first_call = false;
   NetworkOptions network;
@@ -112,13 +114,14 @@ void run_workloads(Options options, const Device& device) {
 int main(int argc, char** argv) {
   tarn::bench::Options options;
   CLI::App app(
-      "Times Tarn's pooling beside a copy of the same bytes and a peer library, or times a whole "
-      "network.",
+      "Times Tarn's pooling beside a copy of the same bytes and a peer library, or times fused "
+      "formulas or a whole network.",
       "tarn-bench");
   auto* what = app.add_option_group("What to time");
   what->add_option("--workloads", options.workloads,
                    "A file of pooling layers, such as bench/workloads.json");
   what->add_option("--model", options.network.model, "A model file, compiled with random weights");
+  what->add_flag("--formulas", options.formulas, "Element-wise chains, layer norm and softmax");
   what->require_option(1);
   app.add_option("--backend", options.backend, "The device")->capture_default_str();
   app.add_option("--json", options.json, "Also write a line of JSON for each cell here");
@@ -146,10 +149,13 @@ int main(int argc, char** argv) {
   }
   return tarn::cli::exit_status("tarn-bench", [&] {
     const tarn::Device device(options.backend);
-    if (options.network.model.empty()) return run_workloads(options, device);
+    if (options.network.model.empty() && !options.formulas) return run_workloads(options, device);
     for (const std::string& dtype :
          options.dtypes.empty() ? tarn::bench::Names{"f32"} : options.dtypes) {
-      time_network(options.network, device, tarn::parse_dtype(dtype));
+      if (options.formulas)
+        tarn::bench::time_formulas(device, tarn::parse_dtype(dtype));
+      else
+        time_network(options.network, device, tarn::parse_dtype(dtype));
     }
   });
 }

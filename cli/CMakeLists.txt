@@ -1,4 +1,4 @@
-add_executable(tarn_cli inspect.cpp main.cpp run.cpp run_files.cpp)
+add_executable(tarn_cli input_types.cpp inspect.cpp main.cpp run.cpp run_files.cpp)
 set_target_properties(tarn_cli PROPERTIES OUTPUT_NAME tarn)
 target_include_directories(tarn_cli PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(tarn_cli PRIVATE TARN_VERSION="${PROJECT_VERSION}")

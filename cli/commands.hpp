@@ -17,18 +17,22 @@ struct Options {
   std::string memory_format;
   bool allow_tf32 = false;
 
-  std::string input_shape;
+  std::vector<std::string> input_shapes;
   std::string format = "table";
   int depth = std::numeric_limits<int>::max();
 
-  std::string input;
-  std::string output;
+  /// These four hold paths, each of which may follow a name and `=`.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> grad_outputs;
+  std::vector<std::string> grad_inputs;
+  std::string grad_weights;
   std::string weights;
   std::optional<std::uint64_t> random_weights;
   std::string axes = "nchw";
   std::string indices;
-  std::string grad_output;
-  std::string grad_input;
+  bool training = false;
+  std::uint64_t seed = 0;
   bool profile = false;
 
   MemoryFormat format_or(MemoryFormat otherwise) const {

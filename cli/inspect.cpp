@@ -8,6 +8,7 @@
 #include <tarn/nn/model_file.hpp>
 
 #include "cli/commands.hpp"
+#include "cli/input_types.hpp"
 #include "core/src/files/file.hpp"
 
 namespace tarn::cli {
@@ -50,20 +51,27 @@ void summary(const Options& options) {
     std::cout << to_string(*file.model, options.depth) << '\n';
     return;
   }
-  const std::optional<Shape> shape =
-      options.input_shape.empty() ? file.input_shape : parse_shape(options.input_shape);
+  std::vector<Shape> shapes = file.more_input_shapes;
+  if (file.input_shape) shapes.insert(shapes.begin(), *file.input_shape);
+  if (!options.input_shapes.empty()) shapes.clear();
+  for (const std::string& text : options.input_shapes) shapes.push_back(parse_shape(text));
   const std::optional<Device> device =
       options.backend.empty() ? std::nullopt : std::optional(Device(options.backend));
   in_file(options.model, [&] {
-    if (!shape)
+    if (shapes.empty())
       throw InvalidArgument(
           "it has no input_shape; pass --input-shape, or --format tree, which needs none");
-    nn::Summary result = nn::summarize(
-        *file.model, *shape, options.dtype.empty() ? DType::f32 : parse_dtype(options.dtype));
-    result.input.format = options.format_or(MemoryFormat::channels_first);
+    // Shapes alone do not say which inputs are integers, so they all may be.
+    std::vector<TensorType> inputs;
+    inputs.reserve(shapes.size());
+    for (const Shape& shape : shapes)
+      inputs.push_back({shape, DType::i64, options.format_or(MemoryFormat::channels_first)});
+    inputs = input_types(*file.model, inputs,
+                         options.dtype.empty() ? DType::f32 : parse_dtype(options.dtype));
+    nn::Summary result = nn::summarize_all(*file.model, inputs);
     if (device && result.error.empty())
       result.add_steps(
-          nn::plan_steps(*file.model, *device, result.input, {.allow_tf32 = options.allow_tf32}));
+          nn::plan_steps_all(*file.model, *device, inputs, {.allow_tf32 = options.allow_tf32}));
     print(result, options);
     if (!result.error.empty()) throw InvalidArgument(result.error);
   });

@@ -30,14 +30,17 @@ void add_model_options(CLI::App& command, Options& options,
   // An unset shell variable must not pass for an option that was left out.
   for (CLI::Option* option : command.get_options()) {
     option->check([](const std::string& value) { return value.empty() ? "it is empty" : ""; });
+    // A list grows by repeating its option, so that MODEL may come after it.
+    if (option->nonpositional()) option->allow_extra_args(false);
   }
 }
 
 CLI::App* add_summary(CLI::App& app, Options& options) {
   CLI::App* command =
       app.add_subcommand("summary", "Show a model's layers, shapes and costs, without running it");
-  command->add_option("--input-shape", options.input_shape,
-                      "Such as 1,3,224,224; by default the file's input_shape");
+  command->add_option(
+      "--input-shape", options.input_shapes,
+      "Such as 1,3,224,224, once for each input; by default the file's input_shape");
   command->add_option("--backend", options.backend, "Also name each layer's kernel on this device");
   add_model_options(*command, options, {"table", "tree", "markdown", "json"});
   return command;
@@ -45,9 +48,13 @@ CLI::App* add_summary(CLI::App& app, Options& options) {
 
 CLI::App* add_run(CLI::App& app, Options& options) {
   CLI::App* command = app.add_subcommand("run", "Run a model on a tensor or a picture");
-  command->add_option("--input", options.input, "A .npy file, or a PNG, JPEG or WebP picture")
+  command
+      ->add_option("--input", options.inputs,
+                   "A .npy file, or a PNG, JPEG or WebP picture; repeat it in the model's order, "
+                   "or as NAME=FILE")
       ->required();
-  command->add_option("--output", options.output, "A .npy, .png or .jpg file")->required();
+  command->add_option("--output", options.outputs, "A .npy, .png or .jpg file; repeat it likewise")
+      ->required();
   command->add_option("--backend", options.backend,
                       "cpu (the default), cuda, or another that `tarn backends` lists");
   auto* weights = command->add_option("--weights", options.weights,
@@ -60,12 +67,19 @@ CLI::App* add_run(CLI::App& app, Options& options) {
       ->capture_default_str();
   command->add_option("--indices", options.indices,
                       "Write max pooling's indices to this .npy file");
-  auto* dy = command->add_option("--grad-output", options.grad_output,
-                                 "Read the output's gradient from this .npy file");
-  auto* dx = command->add_option("--grad-input", options.grad_input,
-                                 "Write the input's gradient to this .npy file");
-  dy->needs(dx);
-  dx->needs(dy);
+  auto* training =
+      command->add_flag("--training", options.training, "Use batch statistics and dropout");
+  command->add_option("--seed", options.seed, "The seed of dropout")->needs(training);
+  auto* dy = command->add_option("--grad-output", options.grad_outputs,
+                                 "Read an output's gradient from this .npy file");
+  command
+      ->add_option("--grad-input", options.grad_inputs,
+                   "Write an input's gradient to this .npy file")
+      ->needs(dy);
+  command
+      ->add_option("--grad-weights", options.grad_weights,
+                   "Write the parameters' gradients to this safetensors file")
+      ->needs(dy);
   command->add_flag("--profile", options.profile,
                     "Print the table, with each layer's kernel and measured time");
   add_model_options(*command, options, {"table", "markdown", "json"});

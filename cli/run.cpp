@@ -2,9 +2,11 @@
 
 #include <csignal>
 #include <tarn/nn/containers.hpp>
+#include <tarn/nn/gradients.hpp>
 #include <tarn/nn/pool_module.hpp>
 #include <tarn/nn/weights.hpp>
 
+#include "cli/input_types.hpp"
 #include "cli/run_files.hpp"
 #include "core/src/files/file.hpp"
 
@@ -23,12 +25,6 @@ void give_weights(nn::ModelFile& file, const Options& options) {
   }
 }
 
-/// The narrowest type that holds every value of both.
-DType wider(DType a, DType b) {
-  if (a == b) return a;
-  return a == DType::f64 || b == DType::f64 ? DType::f64 : DType::f32;
-}
-
 const nn::PoolModule& only_pool(const nn::Module& model) {
   if (dynamic_cast<const nn::Sequential*>(&model) != nullptr && model.children().size() == 1)
     return only_pool(*model.children()[0]);
@@ -36,6 +32,55 @@ const nn::PoolModule& only_pool(const nn::Module& model) {
   if (pool == nullptr)
     throw InvalidArgument("--indices needs a model that is one max pooling layer");
   return *pool;
+}
+
+/// Its gradient for each output is that of `dy`.
+Tensor weighted_sum(const Tensors& outputs, const Tensors& dy) {
+  if (dy.size() > outputs.size())
+    throw InvalidArgument("there are more --grad-output files than outputs");
+  Tensor total;
+  for (std::size_t i = 0; i < dy.size(); ++i) {
+    if (!dy[i].defined()) continue;
+    if (!is_floating(outputs[i].dtype()))
+      throw InvalidArgument(
+          fmt::format("output {} is {}, so it has no gradient", i, to_string(outputs[i].type())));
+    if (dy[i].shape() != outputs[i].shape())
+      throw InvalidArgument(fmt::format("the gradient has shape {}, but its output has {}",
+                                        to_string(dy[i].shape()), to_string(outputs[i].shape())));
+    const Tensor term = (outputs[i] * dy[i]).sum();
+    total = total.defined() ? total + term : term;
+  }
+  return total;
+}
+
+/// The outputs, and with `dy` the gradients too.
+nn::AllGradients compute(nn::Module& model, const Tensors& inputs, const Tensors& dy, DType dtype,
+                         const Options& options) {
+  const Device& device = inputs[0].device();
+  const nn::CompileOptions compiling{.allow_tf32 = options.allow_tf32, .use_graph = false};
+  std::vector<TensorType> types;
+  for (const Tensor& input : inputs) types.push_back(input.type());
+  const bool only_infers = dy.empty() && !options.training;
+  nn::AllGradients results;
+  // Without a floating-point input to follow, a model computes in the type of its weights.
+  if (!only_infers || std::ranges::count(types, dtype, &TensorType::dtype) == 0) model.to(dtype);
+  if (only_infers || options.profile) {
+    const nn::Executable compiled = nn::compile(model, device, compiling).for_inputs(types);
+    results.outputs = compiled.forward_all(inputs);
+    if (options.profile) {
+      nn::Summary summary = nn::summarize_all(model, types);
+      summary.add_steps(compiled.profile_all(inputs));
+      print(summary, options);
+    }
+  }
+  if (only_infers) return results;
+  model.to(device);
+  nn::Training training{.seed = options.seed};
+  if (!dy.empty())
+    return nn::compile(nn::ValueAndGrad(model, weighted_sum), compiling)
+        .all(inputs, dy, options.training ? &training : nullptr);
+  results.outputs = model.forward_all(inputs, training);
+  return results;
 }
 
 }  // namespace
@@ -48,52 +93,53 @@ void run(const Options& options) {
   const Device device(options.backend.empty() ? "cpu" : options.backend);
   RunFiles files(options, file);
 
-  Tensor x = files.read_input();
-  const DType input_type = is_floating(x.dtype()) ? x.dtype() : DType::f32;
+  Tensors inputs = files.read_inputs();
+  std::vector<TensorType> types;
+  std::optional<DType> widest_input;
+  for (const Tensor& input : inputs) {
+    types.push_back({input.shape(), input.dtype(), options.format_or(input.memory_format())});
+    if (is_floating(input.dtype()))
+      widest_input = promote(widest_input.value_or(input.dtype()), input.dtype());
+  }
+  const DType input_type = widest_input.value_or(DType::f32);
   const DType usual_type = model.parameters().empty() ? input_type : DType::f32;
   const DType dtype = options.dtype.empty() ? usual_type : parse_dtype(options.dtype);
-  const auto prepared = [&](const Tensor& tensor) {
-    return tensor.to(dtype).to(options.format_or(x.memory_format())).to(device);
-  };
-  x = prepared(x);
-  const Tensor dy =
-      options.grad_output.empty() ? Tensor() : prepared(files.read_array(options.grad_output));
+  types = input_types(model, types, dtype);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] = inputs[i].to(types[i].dtype).to(types[i].format).to(device);
+  Tensors dy = files.read_grad_outputs();
+  for (Tensor& each : dy) {
+    if (each.defined()) each = each.to(dtype).to(types[0].format).to(device);
+  }
   // Weights stay as exact as their file until batch norm has been folded into them.
   if (dtype == DType::f64) model.to(dtype);
   give_weights(file, options);
 
-  Tensor y, indices, dx;
+  nn::AllGradients results;
+  Tensor indices;
   in_file(options.model, [&] {
     if (!options.indices.empty()) {
-      const nn::WithIndices result = only_pool(model).forward_with_indices(x);
-      y = result.values;
-      indices = result.indices;
+      const nn::WithIndices pooled = only_pool(model).forward_with_indices(inputs[0]);
+      results.outputs = {pooled.values};
+      indices = pooled.indices.to(Device());
     }
-    if (dy.defined()) {
-      model.to(dtype);
-      model.to(device);
-      nn::Saved saved;
-      y = model.forward(x, saved);
-      dx = model.backward(saved, dy);
-    }
-    if (y.defined() && !options.profile) return;
-    const nn::Executable compiled = nn::compile(
-        model, device, x.type(), {.allow_tf32 = options.allow_tf32, .use_graph = false});
-    y = compiled.forward(x);
-    if (!options.profile) return;
-    nn::Summary summary = nn::summarize(model, x.shape(), dtype);
-    summary.add_steps(compiled.profile(x));
-    print(summary, options);
+    if (!indices.defined() || !dy.empty() || options.profile || inputs.size() > 1)
+      results = compute(model, inputs, dy, dtype, options);
   });
 
   // A result in another type than the one computed in was the model's own choice.
-  const auto as_written = [&](const Tensor& result) {
-    return result.to(Device()).to(result.dtype() == dtype ? wider(input_type, dtype)
-                                                          : result.dtype());
+  const auto make_writable = [&](Tensor& result) {
+    if (result.defined())
+      result = result.to(Device()).to(result.dtype() == dtype ? promote(input_type, dtype)
+                                                              : result.dtype());
   };
-  files.write(options.output, as_written(y));
-  if (indices.defined()) files.write(options.indices, indices.to(Device()));
-  if (dx.defined()) files.write(options.grad_input, as_written(dx));
+  std::ranges::for_each(results.outputs, make_writable);
+  std::ranges::for_each(results.inputs, make_writable);
+  for (auto& [path, gradient] : results.parameters) make_writable(gradient);
+  files.write_outputs(results.outputs);
+  files.write(options.indices, indices);
+  files.write_grad_inputs(results.inputs);
+  files.write_grad_weights(results.parameters);
   files.commit();
 }
 

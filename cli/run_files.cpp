@@ -1,10 +1,9 @@
 #include "cli/run_files.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
-#include <tarn/nn/layers.hpp>
 #include <tarn/nn/pool_module.hpp>
 
 #include "core/src/files/file.hpp"
@@ -35,42 +34,92 @@ bool holds_picture(const fs::path& path) {
 /// Of the first layer that has spatial axes, or 0.
 int spatial_rank(const nn::Module& module) {
   if (const auto* pool = dynamic_cast<const nn::PoolModule*>(&module)) return pool->rank();
-  if (dynamic_cast<const nn::Conv2d*>(&module) != nullptr ||
-      dynamic_cast<const nn::BatchNorm2d*>(&module) != nullptr)
-    return 2;
+  // As in "Conv2d".
+  if (const std::string type = module.type();
+      module.children().empty() &&
+      (type.ends_with("1d") || type.ends_with("2d") || type.ends_with("3d")))
+    return type.end()[-2] - '0';
   for (const nn::AnyModule& child : module.children()) {
     if (const int rank = spatial_rank(*child)) return rank;
   }
   return 0;
 }
 
+/// Puts each `name=path` at its name's position, and the other paths at the free ones, in order.
+std::vector<std::string> in_order(std::string_view option, const std::vector<std::string>& given,
+                                  const std::vector<std::string>& names) {
+  std::vector<std::string> paths;
+  std::vector<std::string> unnamed;
+  for (const std::string& text : given) {
+    const std::size_t end = text.find_first_of("=/");
+    if (names.empty() || end == std::string::npos || text[end] == '/') {
+      unnamed.push_back(text);
+      continue;
+    }
+    const std::size_t position = std::ranges::find(names, text.substr(0, end)) - names.begin();
+    paths.resize(std::max(paths.size(), position + 1));
+    if (position == names.size() || !paths[position].empty() || end + 1 == text.size()) {
+      throw InvalidArgument(fmt::format(
+          "{} {}: give each of the names {} one file, or start a path that holds = with ./", option,
+          printable(text), printable(fmt::to_string(fmt::join(names, ", ")))));
+    }
+    paths[position] = text.substr(end + 1);
+  }
+  for (const std::string& path : unnamed) {
+    const auto free = std::ranges::find(paths, "");
+    (free == paths.end() ? paths.emplace_back() : *free) = path;
+  }
+  return paths;
+}
+
 }  // namespace
 
 RunFiles::RunFiles(const Options& options, const nn::ModelFile& model)
-    : options_(options), model_(model) {
-  std::vector<fs::path> taken;
-  for (const std::string* path : {&options.output, &options.indices, &options.grad_input}) {
-    if (path->empty()) continue;
-    const PendingFile& file = outputs_.emplace_back(*path);
-    in_file(*path, [&] {
-      const bool may_be_picture = path == &options.output;
-      if (!extension(*path).empty() && extension(*path) != ".npy" &&
-          !(may_be_picture && names_picture(*path))) {
-        throw InvalidArgument(may_be_picture ? "the output is written as .npy, .png or .jpg"
-                                             : "this is written as .npy");
-      }
-      std::error_code ignored;
-      const fs::path place = fs::weakly_canonical(fs::absolute(file.target()), ignored);
-      if (fs::is_character_file(place, ignored)) return;
-      if (std::ranges::count(taken, place) > 0)
-        throw InvalidArgument("two outputs have this path; give each its own");
-      if (fs::equivalent(place, options.model, ignored) ||
-          fs::equivalent(place, options.weights, ignored))
-        throw InvalidArgument(
-            "this is the model or its weights; give the output a path of its own");
-      taken.push_back(place);
-    });
-  }
+    : options_(options),
+      model_(model),
+      inputs_(in_order("--input", options.inputs, model.model->input_names())),
+      outputs_(in_order("--output", options.outputs, model.model->output_names())),
+      grad_outputs_(in_order("--grad-output", options.grad_outputs, model.model->output_names())),
+      grad_inputs_(in_order("--grad-input", options.grad_inputs, model.model->input_names())) {
+  if (const auto gap = std::ranges::find(inputs_, ""); gap != inputs_.end())
+    throw InvalidArgument("the input " +
+                          in_quotes(model.model->input_names().at(gap - inputs_.begin())) +
+                          " needs an --input");
+  if (!grad_outputs_.empty() && grad_inputs_.empty() && options.grad_weights.empty())
+    throw InvalidArgument("--grad-output requires --grad-input or --grad-weights");
+  if (grad_inputs_.size() > inputs_.size())
+    throw InvalidArgument("there are more --grad-input files than inputs");
+  for (const std::string& path : outputs_) reserve(path, {".npy", ".png", ".jpg", ".jpeg"});
+  for (const std::string& path : grad_inputs_) reserve(path, {".npy"});
+  reserve(options.indices, {".npy"});
+  reserve(options.grad_weights, {".safetensors"});
+}
+
+void RunFiles::reserve(const std::string& path,
+                       std::initializer_list<std::string_view> extensions) {
+  if (path.empty()) return;
+  const PendingFile& file = pending_.emplace_back(path);
+  in_file(path, [&] {
+    if (!extension(path).empty() && std::ranges::count(extensions, extension(path)) == 0)
+      throw InvalidArgument(extensions.size() > 1
+                                ? "the output is written as .npy, .png or .jpg"
+                                : fmt::format("this is written as {}", *extensions.begin()));
+    std::error_code ignored;
+    const auto place_of = [&](const PendingFile& some) {
+      return fs::weakly_canonical(fs::absolute(some.target()), ignored);
+    };
+    const fs::path place = place_of(file);
+    if (fs::is_character_file(place, ignored)) return;
+    if (std::ranges::count(pending_, place, place_of) > 1)
+      throw InvalidArgument("two outputs have this path; give each its own");
+    if (fs::equivalent(place, options_.model, ignored) ||
+        fs::equivalent(place, options_.weights, ignored))
+      throw InvalidArgument("this is the model or its weights; give the output a path of its own");
+  });
+}
+
+PendingFile& RunFiles::pending(const std::string& path) {
+  return *std::ranges::find(pending_, fs::path(path), &PendingFile::path);
 }
 
 std::vector<int> RunFiles::file_order(int rank) const {
@@ -83,20 +132,30 @@ std::vector<int> RunFiles::file_order(int rank) const {
   return order;
 }
 
-Tensor RunFiles::read_input() {
-  const bool is_picture = holds_picture(options_.input);
-  const Tensor stored = is_picture ? model_.load_picture(options_.input) : load_npy(options_.input);
-  // With one axis more than are pooled there are channels but no batch, and with none, neither.
-  int spatial = spatial_rank(*model_.model);
-  if (spatial == 0 && names_picture(options_.output)) spatial = 2;
-  input_is_integer_ = !is_floating(stored.dtype());
-  const int leading = stored.shape().rank() - spatial;
-  if (options_.axes == "nhwc" && leading > 0) channel_axis_ = leading == 1 && spatial > 0 ? 0 : 1;
-  return is_picture ? stored : from_file_order(stored);
+Tensors RunFiles::read_inputs() {
+  Tensors inputs;
+  for (const std::string& path : inputs_) {
+    const bool is_picture = holds_picture(path);
+    const Tensor stored = is_picture ? model_.load_picture(path) : load_npy(path);
+    if (inputs.empty()) {
+      // With one axis more than are pooled there are channels but no batch, and with none, neither.
+      int spatial = spatial_rank(*model_.model);
+      if (spatial == 0 && std::ranges::any_of(outputs_, names_picture)) spatial = 2;
+      input_is_integer_ = !is_floating(stored.dtype());
+      const int leading = stored.shape().rank() - spatial;
+      if (options_.axes == "nhwc" && leading > 0)
+        channel_axis_ = leading == 1 && spatial > 0 ? 0 : 1;
+    }
+    inputs.push_back(is_picture ? stored : from_file_order(stored));
+  }
+  return inputs;
 }
 
-Tensor RunFiles::read_array(const std::string& path) const {
-  return from_file_order(load_npy(path));
+Tensors RunFiles::read_grad_outputs() const {
+  Tensors gradients;
+  for (const std::string& path : grad_outputs_)
+    gradients.push_back(path.empty() ? Tensor() : from_file_order(load_npy(path)));
+  return gradients;
 }
 
 Tensor RunFiles::from_file_order(const Tensor& stored) const {
@@ -106,14 +165,40 @@ Tensor RunFiles::from_file_order(const Tensor& stored) const {
   return stored.permute(inverse);
 }
 
+void RunFiles::write_outputs(const Tensors& outputs) {
+  // Only a name shows that leaving an output out is meant.
+  const bool picks = std::ranges::none_of(options_.outputs, [&](const std::string& text) {
+    return std::ranges::count(outputs_, text) > 0;
+  });
+  if (outputs_.size() > outputs.size() || (!picks && options_.outputs.size() < outputs.size()))
+    throw InvalidArgument(
+        fmt::format("{}: the model's outputs number {}, but the --output files {}",
+                    printable(options_.model), outputs.size(), options_.outputs.size()));
+  for (std::size_t i = 0; i < outputs_.size(); ++i) write(outputs_[i], outputs[i]);
+}
+
+void RunFiles::write_grad_inputs(const Tensors& gradients) {
+  for (std::size_t i = 0; i < grad_inputs_.size(); ++i) {
+    if (!grad_inputs_[i].empty() && !gradients[i].defined())
+      throw InvalidArgument(printable(inputs_[i]) +
+                            ": the model takes it as integers or bools, so it has no gradient");
+    write(grad_inputs_[i], gradients[i]);
+  }
+}
+
+void RunFiles::write_grad_weights(const NamedTensors& gradients) {
+  if (!options_.grad_weights.empty()) write_safetensors(pending(options_.grad_weights), gradients);
+}
+
 void RunFiles::write(const std::string& path, const Tensor& tensor) {
-  PendingFile& file = *std::ranges::find(outputs_, fs::path(path), &PendingFile::path);
+  if (path.empty()) return;
+  PendingFile& file = pending(path);
   if (!names_picture(path))
     return write_npy(file, tensor.permute(file_order(tensor.shape().rank())));
   // Whether white is 1, 255 or 65,535 is anyone's guess, and clamping would leave nothing else.
   if (input_is_integer_ &&
       std::ranges::any_of(tensor.to_vector(), [](float value) { return value > 1; })) {
-    throw InvalidArgument(printable(options_.input) +
+    throw InvalidArgument(printable(inputs_[0]) +
                           ": it holds integers, but pictures are written from values in 0..1; "
                           "divide it by 255, or write .npy");
   }
@@ -121,7 +206,7 @@ void RunFiles::write(const std::string& path, const Tensor& tensor) {
 }
 
 void RunFiles::commit() {
-  for (PendingFile& file : outputs_) file.commit();
+  for (PendingFile& file : pending_) file.commit();
 }
 
 }  // namespace tarn::cli

@@ -14,22 +14,32 @@ class RunFiles {
   /// Checks the outputs, so that a bad path fails before any work.
   RunFiles(const Options& options, const nn::ModelFile& model);
 
-  /// A .npy file or a picture. It comes first, because it settles where the channels are.
-  Tensor read_input();
-  Tensor read_array(const std::string& path) const;
+  /// .npy files or pictures. They come first, because they settle where the channels are.
+  Tensors read_inputs();
+  /// Undefined for an output that has none.
+  Tensors read_grad_outputs() const;
 
+  void write_outputs(const Tensors& outputs);
+  void write_grad_inputs(const Tensors& gradients);
+  void write_grad_weights(const NamedTensors& gradients);
   void write(const std::string& path, const Tensor& tensor);
   /// Only now do the outputs replace what was there.
   void commit();
 
  private:
+  /// In the model's order. An empty one was not given.
+  using Paths = std::vector<std::string>;
+
+  void reserve(const std::string& path, std::initializer_list<std::string_view> extensions);
+  PendingFile& pending(const std::string& path);
   /// The NCHW axis at each position of a file of that rank.
   std::vector<int> file_order(int rank) const;
   Tensor from_file_order(const Tensor& stored) const;
 
   const Options& options_;
   const nn::ModelFile& model_;
-  std::list<PendingFile> outputs_;
+  Paths inputs_, outputs_, grad_outputs_, grad_inputs_;
+  std::list<PendingFile> pending_;
   /// The axis that files have last, if they are not in NCHW order.
   std::optional<int> channel_axis_;
   bool input_is_integer_ = false;

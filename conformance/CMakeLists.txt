@@ -1,9 +1,13 @@
 add_library(tarn_conformance
+  src/function_cases.cpp
+  src/functions.cpp
+  src/graph_sweep.cpp
   src/harness.cpp
   src/known_cases.cpp
-  src/layer_sweep.cpp
+  src/operator_sweep.cpp
   src/pool_check.cpp
-  src/pool_sweep.cpp)
+  src/pool_sweep.cpp
+  src/random_fused.cpp)
 add_library(tarn::conformance ALIAS tarn_conformance)
 set_target_properties(tarn_conformance PROPERTIES EXPORT_NAME conformance)
 target_include_directories(tarn_conformance PRIVATE ${PROJECT_SOURCE_DIR})

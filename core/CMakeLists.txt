@@ -5,7 +5,10 @@ find_library(TARN_WEBP_LIBRARY webp REQUIRED)
 find_library(TARN_WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
 
 target_sources(tarn PRIVATE
+  src/autodiff/autodiff.cpp
+  src/autodiff/tape.cpp
   src/device.cpp
+  src/files/disk_cache.cpp
   src/files/file.cpp
   src/files/json.cpp
   src/files/kinds.cpp
@@ -17,14 +20,44 @@ target_sources(tarn PRIVATE
   src/files/pictures/png.cpp
   src/files/pictures/webp.cpp
   src/files/safetensors.cpp
+  src/functions/arrange.cpp
+  src/functions/elementwise.cpp
+  src/functions/reductions.cpp
+  src/functions/resize.cpp
+  src/functions/views.cpp
+  src/graph/apply.cpp
+  src/graph/arena.cpp
+  src/graph/emitter.cpp
+  src/graph/epilogues.cpp
+  src/graph/fold.cpp
+  src/graph/fuse.cpp
+  src/graph/graph.cpp
+  src/graph/lower.cpp
+  src/graph/merge.cpp
+  src/graph/program.cpp
+  src/graph/program_cache.cpp
+  src/graph/shared_constants.cpp
+  src/graph/strided_ops.cpp
+  src/graph/trace.cpp
   src/host_backend.cpp
   src/memory_pool.cpp
-  src/ops.cpp
+  src/ops/convolution.cpp
+  src/ops/copy.cpp
+  src/ops/fused.cpp
+  src/ops/fused_evaluate.cpp
+  src/ops/fused_gradient.cpp
+  src/ops/fused_stages.cpp
+  src/ops/gather.cpp
+  src/ops/matmul.cpp
+  src/ops/pool.cpp
+  src/ops/pool_padding.cpp
+  src/ops/rules.cpp
+  src/place.cpp
   src/plan.cpp
   src/planner.cpp
   src/pooling.cpp
   src/shape.cpp
-  src/signature.cpp
+  src/strided.cpp
   src/tensor.cpp
   src/text.cpp
   src/threads.cpp)

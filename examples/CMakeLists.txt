@@ -11,6 +11,7 @@ tarn_example(compose compose.cpp "y .8, 64, 1, 1., dx .8, 64, 56, 56.")
 tarn_example(load_json load_json.cpp "f32.1, 3, 2, 2. channels_last on cpu: 0.5 0.5")
 tarn_example(summary summary.cpp "Parameters: 11,689,512")
 tarn_example(custom_module custom_module.cpp "neck +Pyramid +.1, 16, 20, 20. +768 +307,200.*f32.1, 16, 1, 1. on cpu")
+tarn_example(squeeze_excite squeeze_excite.cpp "Parameters: 2,128.*fc2.weight: f32.64, 16, 1, 1.")
 tarn_example(demo demo.cpp "reference +[0-9]+ us.*Wrote" configs/thumbnail.json ${CMAKE_CURRENT_BINARY_DIR}/demo.png)
 
 tarn_example(classify classify/classify.cpp "^ 25.9% +5 +electric ray" tests/data/flatten.json tests/data/empty.safetensors tests/data/grey.png)

@@ -1,29 +1,38 @@
 target_sources(tarn PRIVATE
+  src/compile/executable.cpp
+  src/compile/gradients.cpp
+  src/compile/traced_model.cpp
   src/config/fields.cpp
   src/config/padding.cpp
   src/config/read_fields.cpp
-  src/graph/arena.cpp
-  src/graph/executable.cpp
-  src/graph/fuse.cpp
-  src/graph/lanes.cpp
-  src/graph/lower.cpp
-  src/graph/trace.cpp
+  src/functions/activations.cpp
+  src/functions/norms.cpp
+  src/functions/products.cpp
+  src/functions/selections.cpp
+  src/layers/activations.cpp
+  src/layers/attention.cpp
+  src/layers/convolutions.cpp
+  src/layers/layers.cpp
+  src/layers/norms.cpp
+  src/layers/pool.cpp
+  src/layers/pool_configs.cpp
+  src/layers/resizing.cpp
+  src/layers/tensor_layers.cpp
   src/model_file/blocks.cpp
   src/model_file/builder.cpp
   src/model_file/model_file.cpp
   src/model_file/picture_settings.cpp
   src/model_file/registry.cpp
+  src/model_file/repetition.cpp
   src/model_file/resample.cpp
   src/model_file/schema.cpp
   src/model_file/sections.cpp
-  src/modules/activations.cpp
+  src/modules/bindings.cpp
   src/modules/containers.cpp
-  src/modules/functions.cpp
-  src/modules/layers.cpp
+  src/modules/forward.cpp
+  src/modules/graph.cpp
   src/modules/module.cpp
-  src/modules/pool.cpp
-  src/modules/pool_configs.cpp
-  src/modules/run_pool.cpp
+  src/modules/running.cpp
   src/modules/whereabouts.cpp
   src/summary/print.cpp
   src/summary/summarize.cpp
@@ -31,5 +40,7 @@ target_sources(tarn PRIVATE
   src/weights/mismatch.cpp
   src/weights/paths.cpp
   src/weights/weights.cpp)
+# A table of a hundred configs, which is read once, builds in half the time like this.
+set_source_files_properties(src/model_file/registry.cpp TARGET_DIRECTORY tarn PROPERTIES COMPILE_OPTIONS -O0)
 tarn_embed(tarn src/model_file/schema_skeleton.json)
 tarn_public_headers(tarn include)

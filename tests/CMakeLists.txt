@@ -23,14 +23,17 @@ endfunction()
 # Runs a doctest program on a device, with any further arguments. Without the device it is skipped.
 function(tarn_test name program device)
   add_test(NAME ${name} COMMAND tarn-${program}-tests ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT TARN_TEST_DEVICE=${device} SKIP_RETURN_CODE ${skipped})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE ${skipped}
+    ENVIRONMENT "TARN_TEST_DEVICE=${device};TARN_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endfunction()
 
 tarn_test_program(unit
   unit/cli_test.cpp
   unit/compile_test.cpp
   unit/config_test.cpp
+  unit/disk_cache_test.cpp
   unit/files_test.cpp
+  unit/graph_test.cpp
   unit/interop_test.cpp
   unit/misuse_test.cpp
   unit/model_file_test.cpp
@@ -45,13 +48,14 @@ target_sources(tarn-unit-tests PRIVATE ps_AF/LC_NUMERIC)
 set_source_files_properties(unit/misuse_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_LOCALES="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(tarn-unit-tests tarn_cli)
 target_link_libraries(tarn-unit-tests PRIVATE Eigen3::Eigen)
-foreach(suite cli compile configs files interop misuse model_files pictures pooling pre_padding summary weights)
+foreach(suite cli compile configs disk_cache files graphs interop misuse model_files pictures pooling pre_padding summary weights)
   tarn_test(unit.${suite} unit reference --test-suite=${suite})
 endforeach()
 
 tarn_test_program(device
   devices/conformance_test.cpp
   devices/convolution_test.cpp
+  devices/graph_test.cpp
   devices/network_test.cpp
   devices/pooling_test.cpp
   devices/size_test.cpp
@@ -64,6 +68,9 @@ foreach(device cpu simd onednn reference cuda)
   endforeach()
 endforeach()
 
+foreach(device cpu reference cuda)
+  tarn_test(${device}.graphs device ${device} --test-suite=graphs)
+endforeach()
 tarn_test(cpu.threads device cpu --test-suite=threads)
 if(TARN_WITH_ONEDNN)
   tarn_test(onednn.convolutions device onednn --test-suite=convolutions)

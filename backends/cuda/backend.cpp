@@ -5,9 +5,11 @@
 #include "backends/builtin.hpp"
 #include "backends/cuda/compiler.hpp"
 #include "backends/cuda/copy.hpp"
+#include "backends/cuda/fused/fused.hpp"
+#include "backends/cuda/gather.hpp"
 #include "backends/cuda/gpu.hpp"
 #include "backends/cuda/graph.hpp"
-#include "backends/cuda/layers/layers.hpp"
+#include "backends/cuda/libraries/libraries.hpp"
 #include "backends/cuda/pool/pool.hpp"
 #include "tarn/error.hpp"
 
@@ -18,8 +20,9 @@ class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index) : gpu_(Gpu::find(index)) {
     // NVRTC is slow to start. It can do so while the GPU does, rather than in a layer's first call.
-    auto compiler_started = std::async(
-        std::launch::async, [&] { compile({"copy.cuh", "fill<f32>"}, gpu_.architecture); });
+    auto compiler_started = std::async(std::launch::async, [&] {
+      compile_once({"copy.cuh", "fill<f32>"}, gpu_.architecture, gpu_.held_back);
+    });
     const CurrentGpu opened(index);
     compiler_started.get();
   }
@@ -67,6 +70,11 @@ class CudaBackend final : public Backend {
     lend_to_capture(block, stream);
   }
 
+  bool is_recording(Stream stream) override {
+    const CurrentGpu current(gpu_.index);
+    return capturing_graph(stream) != nullptr;
+  }
+
   int64_t reuse_limit() const override { return gpu_.memory_bytes / 4; }
 
   void upload(void* to, const void* from_host, int64_t bytes, Stream stream) override {
@@ -88,12 +96,21 @@ class CudaBackend final : public Backend {
 
  private:
   Prepared kernel_or_reason(const Op& op) {
-    if (const auto* pool = std::get_if<Pool>(&op)) return kernel_for(gpu_, *pool);
-    if (const auto* backward = std::get_if<PoolBackward>(&op)) return kernel_for(gpu_, *backward);
-    if (const auto* copy = std::get_if<Copy>(&op)) return kernel_for(gpu_, *copy);
-    if (const auto* fill = std::get_if<Fill>(&op)) return kernel_for(gpu_, *fill);
-    return prepare_layer(*this, gpu_, op);
+    return std::visit(
+        Overloaded{
+#ifdef TARN_WITH_CUDNN
+            [&](const Convolution& pass) { return kernel_for(*this, gpu_, {pass}); },
+            [&](const ConvolutionLayer& layer) { return kernel_for(*this, gpu_, layer); },
+#else
+            [](const Convolution&) { return without_libraries(); },
+            [](const ConvolutionLayer&) { return without_libraries(); },
+            [](const Matmul&) { return without_libraries(); },
+#endif
+            [&](const auto& other) -> Prepared { return kernel_for(gpu_, other); }},
+        op);
   }
+
+  static Prepared without_libraries() { return Declined{"Tarn was built without cuDNN"}; }
 
   void transfer(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind, Stream stream) {
     const CurrentGpu current(gpu_.index);

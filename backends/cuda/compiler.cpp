@@ -1,6 +1,6 @@
 #include "backends/cuda/compiler.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backends/cuda/imports.hpp"
+#include "core/src/files/disk_cache.hpp"
 #include "tarn/error.hpp"
 
 namespace tarn::cuda {
@@ -30,6 +31,7 @@ TARN_IMPORT(nvrtc, nvrtcGetPTXSize);
 TARN_IMPORT(nvrtc, nvrtcGetProgramLog);
 TARN_IMPORT(nvrtc, nvrtcGetProgramLogSize);
 TARN_IMPORT(nvrtc, nvrtcGetSupportedArchs);
+TARN_IMPORT(nvrtc, nvrtcVersion);
 
 struct DeviceFile {
   const char* name;
@@ -39,6 +41,9 @@ struct DeviceFile {
 constexpr auto device_files = std::to_array<DeviceFile>({
 #include "device_files.inc"
 });
+
+/// Only an explicit fma fuses, so that results do not depend on what the optimiser saw.
+constexpr std::array common_options{"-std=c++20", "-default-device", "-minimal", "-fmad=false"};
 
 std::atomic<std::int64_t> compiled = 0;
 
@@ -82,6 +87,17 @@ int nearest_known(int wanted) {
   return newer == known.begin() ? wanted : *std::prev(newer);
 }
 
+/// All that every binary depends on.
+std::string describe_compiler() {
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor));
+  std::string texts;
+  for (const DeviceFile& file : device_files) texts += file.text;
+  return fmt::format("NVRTC {}.{} {} {:x}", major, minor, fmt::join(common_options, " "),
+                     std::hash<std::string>()(texts));
+}
+
 }  // namespace
 
 Binary compile(const Source& source, int architecture, bool portable) {
@@ -93,10 +109,10 @@ Binary compile(const Source& source, int architecture, bool portable) {
   const int known = nearest_known(architecture);
   const bool exact = known == architecture && !portable;
   const std::string target = fmt::format("-arch={}_{}", exact ? "sm" : "compute", known);
-  // Only an explicit fma fuses, so that results do not depend on what the optimiser saw.
-  const std::array options{target.c_str(), "-std=c++20", "-default-device", "-minimal",
-                           "-fmad=false"};
-  if (nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
+  std::vector<const char*> options(common_options.begin(), common_options.end());
+  options.push_back(target.c_str());
+  if (nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) !=
+      NVRTC_SUCCESS) {
     throw Error(fmt::format("cannot compile {} in {}:\n{}\n{}", source.kernel, source.file,
                             source.prelude,
                             fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str()));
@@ -106,6 +122,20 @@ Binary compile(const Source& source, int architecture, bool portable) {
   return {.image = exact ? fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN)
                          : fetch(program, nvrtcGetPTXSize, nvrtcGetPTX),
           .symbol = symbol};
+}
+
+Binary compile_once(const Source& source, int architecture, bool portable) {
+  static const std::string compiler = describe_compiler();
+  const std::string key = fmt::format("{} {} {} {} {}\n{}", compiler, architecture, portable,
+                                      source.file, source.kernel, source.prelude);
+  const DiskCache cache = DiskCache::of_user();
+  if (const std::optional<std::string> entry = cache.find(key)) {
+    const std::size_t end = entry->find('\n');
+    return {.image = entry->substr(end + 1), .symbol = entry->substr(0, end)};
+  }
+  Binary binary = compile(source, architecture, portable);
+  cache.keep(key, binary.symbol + '\n' + binary.image);
+  return binary;
 }
 
 std::int64_t compilations() { return compiled; }

@@ -30,6 +30,9 @@ struct Binary {
 /// Threads may compile side by side.
 Binary compile(const Source& source, int architecture, bool portable = false);
 
+/// Likewise, unless the disk cache has it.
+Binary compile_once(const Source& source, int architecture, bool portable);
+
 /// How often this process has called `compile`.
 std::int64_t compilations();
 

@@ -6,7 +6,9 @@
 #include <span>
 
 #include "backends/cuda/function.hpp"
+#include "backends/cuda/fused/fused.hpp"
 #include "backends/cuda/kernels/copy_axes.cuh"
+#include "core/src/ops/fused.hpp"
 
 namespace tarn::cuda {
 namespace {
@@ -23,11 +25,11 @@ bool order_for_transposing(Axes& axes) {
   return true;
 }
 
-/// The elements or squares that a kernel walks over.
-int64_t count_items(const CopyAxes& layout, bool transposes) {
+/// The squares that the kernel walks over.
+int64_t count_squares(const CopyAxes& layout) {
   int64_t items = 1;
   for (int i = 0; i < layout.count; ++i) {
-    const bool in_square = transposes && i >= layout.count - 2;
+    const bool in_square = i >= layout.count - 2;
     items *= ceil_div(layout.axes[i].extent, in_square ? transposed_side : 1);
   }
   return items;
@@ -71,21 +73,20 @@ Kernel kernel_for(const Gpu& gpu, const Copy& op) {
   for (int i = 0; i < copy.shape.rank(); ++i) {
     axes.push_back({copy.shape[i], copy.x_strides[i], copy.y_strides[i]});
   }
-  const bool transposes = order_for_transposing(axes);
+  if (!order_for_transposing(axes)) return std::get<Kernel>(kernel_for(gpu, as_fused(copy)));
 
   // A launch takes the innermost axes, and the host walks over any that remain.
   CopyAxes layout{.axes = {}, .count = std::min(copy.shape.rank(), CopyAxes::most)};
   std::copy(axes.end() - layout.count, axes.end(), layout.axes);
   axes.resize(axes.size() - layout.count);
 
-  const int64_t items = count_items(layout, transposes);
-  const Grid grid = Grid::over(transposes ? items * 256 : ceil_div(items, 4), 256);
-  const char* name = transposes ? "transpose" : "copy";
-  const Function function(gpu, {"copy.cuh", fmt::format("{}<{}, {}>", name, to_string(op.x_dtype),
+  const int64_t items = count_squares(layout);
+  const Grid grid = Grid::over(items * 256, 256);
+  const Function function(gpu, {"copy.cuh", fmt::format("transpose<{}, {}>", to_string(op.x_dtype),
                                                         to_string(op.y_dtype))});
   const int64_t x_size = size_of(op.x_dtype);
   const int64_t y_size = size_of(op.y_dtype);
-  return {.name = name, .run = [=](const Buffers& buffers) {
+  return {.name = "transpose", .run = [=](const Buffers& buffers) {
             for_each_position(axes, 0, 0, [&](int64_t x, int64_t y) {
               function.launch(grid, buffers.stream,
                               static_cast<const std::byte*>(buffers.in[0]) + x * x_size,

@@ -30,7 +30,7 @@ class KernelCache {
     // Only threads that want this very kernel wait for it.
     const std::scoped_lock lock(entry.mutex);
     if (entry.kernel != nullptr) return entry.kernel;
-    const Binary binary = compile(source, gpu.architecture, gpu.held_back);
+    const Binary binary = compile_once(source, gpu.architecture, gpu.held_back);
     entry.kernel = with_room(gpu.index, [&] { return load(gpu, binary); });
     return entry.kernel;
   }

@@ -24,7 +24,7 @@ struct Grid {
 /// A kernel on one GPU, ready to launch. It is cheap to copy, and stays loaded for good.
 class Function {
  public:
-  /// Compiles `source`, unless this process has done so for this GPU.
+  /// Compiles `source`, unless this process or the disk cache has it for this GPU.
   Function(const Gpu& gpu, const Source& source);
 
   /// The arguments must have the very sizes of the kernel's parameters. Allocates nothing.

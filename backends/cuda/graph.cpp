@@ -58,7 +58,7 @@ Work as_graph(int index, Work work) {
   };
 }
 
-void lend_to_capture(const std::shared_ptr<void>& block, Stream stream) {
+cudaGraph_t capturing_graph(Stream stream) {
   cudaStreamCaptureStatus status{};
   cudaGraph_t graph = nullptr;
 #if CUDART_VERSION >= 13000
@@ -69,7 +69,12 @@ void lend_to_capture(const std::shared_ptr<void>& block, Stream stream) {
   check(cudaStreamGetCaptureInfo(native(stream), &status, nullptr, &graph, nullptr, nullptr),
         "look at a stream");
 #endif
-  if (status != cudaStreamCaptureStatusActive) return;
+  return status == cudaStreamCaptureStatusActive ? graph : nullptr;
+}
+
+void lend_to_capture(const std::shared_ptr<void>& block, Stream stream) {
+  cudaGraph_t graph = capturing_graph(stream);
+  if (graph == nullptr) return;
   cudaUserObject_t holder = nullptr;
   check(cudaUserObjectCreate(&holder, new std::shared_ptr<void>(block), drop_elsewhere, 1,
                              cudaUserObjectNoDestructorSync),

@@ -10,6 +10,9 @@ namespace tarn::cuda {
 /// cudaDeviceSynchronize does, it is `work` itself.
 Work as_graph(int index, Work work);
 
+/// Null unless `stream` is being captured.
+cudaGraph_t capturing_graph(Stream stream);
+
 /// If `stream` is being captured, keeps `block` for as long as that graph can run.
 void lend_to_capture(const std::shared_ptr<void>& block, Stream stream);
 

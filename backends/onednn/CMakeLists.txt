@@ -1,8 +1,7 @@
 target_sources(tarn PRIVATE
-  activation.cpp
   backend.cpp
-  conv.cpp
-  layers.cpp
+  convolution.cpp
+  matmul.cpp
   pool.cpp
   pool_passes.cpp
   primitive.cpp

@@ -9,6 +9,8 @@ namespace {
 
 class OneDnn final : public HostBackend {
  public:
+  explicit OneDnn(std::shared_ptr<Backend> arithmetic) : arithmetic_(std::move(arithmetic)) {}
+
   std::string description() const override {
     const dnnl::version_t& version = *dnnl::version();
     return fmt::format("oneDNN {}.{}.{}", version.major, version.minor, version.patch);
@@ -16,18 +18,27 @@ class OneDnn final : public HostBackend {
 
   Prepared prepare(const Op& op) override {
     try {
-      return std::visit(Overloaded{[&](const Fill&) { return HostBackend::prepare(op); },
-                                   [&](const Copy&) { return HostBackend::prepare(op); },
-                                   [](const auto& other) { return onednn::prepare(other); }},
-                        op);
+      return std::visit(
+          [&](const auto& some) -> Prepared {
+            if constexpr (requires { onednn::prepare(some); }) return onednn::prepare(some);
+            if constexpr (requires { onednn::prepare(some, nullptr); })
+              return onednn::prepare(some, arithmetic_.get());
+            return arithmetic_ != nullptr ? arithmetic_->prepare(op) : HostBackend::prepare(op);
+          },
+          op);
     } catch (const dnnl::error& error) {
       return Declined{error.what()};
     }
   }
+
+ private:
+  std::shared_ptr<Backend> arithmetic_;
 };
 
 }  // namespace
 
-std::shared_ptr<Backend> open() { return std::make_shared<OneDnn>(); }
+std::shared_ptr<Backend> open(std::shared_ptr<Backend> arithmetic) {
+  return std::make_shared<OneDnn>(std::move(arithmetic));
+}
 
 }  // namespace tarn::onednn

@@ -94,8 +94,9 @@ class Pooler {
     const auto layout = [&](const Pass& pass, int64_t Axis::* extent, bool blocked) {
       Dims dims = planes_as_channels_ ? Dims{1, items} : Dims{items, op_.inner()};
       for (const Axis& axis : std::span(pass).last(rank)) dims.push_back(axis.*extent);
-      if (blocked) return f32_layout(dims, ChannelLayout::blocks(vector_lanes()));
-      return f32_layout(dims, planes_as_channels_ ? ChannelLayout::first() : ChannelLayout::last());
+      const auto format =
+          planes_as_channels_ ? MemoryFormat::channels_first : MemoryFormat::channels_last;
+      return layout_of(dims, DType::f32, blocked ? blocked_tag(rank) : tag_of(format, rank));
     };
     const auto algorithm = op_.pooling.kind == PoolKind::max
                                ? dnnl::algorithm::pooling_max
@@ -114,8 +115,8 @@ class Pooler {
                                         w.gaps, w.before, w.after);
       };
       const auto gradient = [=] {
-        return describe_backward(shareable(), forward(), algorithm, x, y, w.strides, w.kernel,
-                                 w.gaps, w.before, w.after);
+        return describe_backward<PoolingBackward>(shareable(), forward(), algorithm, x, y,
+                                                  w.strides, w.kernel, w.gaps, w.before, w.after);
       };
       chunk.passes.push_back(backward ? Primitive(gradient) : Primitive(forward));
       chunk.largest_bytes = std::max(

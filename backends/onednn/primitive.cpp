@@ -32,6 +32,10 @@ class FixedTeam {
   int old_dynamic_ = omp_get_dynamic();
 };
 
+auto type_of(DType dtype) {
+  return dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+}
+
 /// A primitive for one number of threads.
 struct Version {
   explicit Version(const Primitive::Describer& describer) {
@@ -128,15 +132,21 @@ Attributes shareable() {
   return attributes;
 }
 
-Layout f32_layout(const Dims& dims, Tag tag) { return {dims, dnnl::memory::data_type::f32, tag}; }
+Layout layout_of(const Dims& dims, DType dtype, Tag tag) { return {dims, type_of(dtype), tag}; }
 
-Layout f32_layout(const Dims& dims, ChannelLayout channels) {
-  const bool flat = dims.size() == 4;
-  if (channels == ChannelLayout::last()) return f32_layout(dims, flat ? Tag::nhwc : Tag::ndhwc);
-  if (channels == ChannelLayout::first()) return f32_layout(dims, flat ? Tag::nchw : Tag::ncdhw);
-  if (channels == ChannelLayout::blocks(8))
-    return f32_layout(dims, flat ? Tag::nChw8c : Tag::nCdhw8c);
-  return f32_layout(dims, flat ? Tag::nChw16c : Tag::nCdhw16c);
+Layout layout_of(const Dims& dims, DType dtype, const Dims& strides) {
+  return {dims, type_of(dtype), strides};
+}
+
+Tag tag_of(MemoryFormat format, std::size_t spatial_rank) {
+  constexpr std::array first{Tag::ncw, Tag::nchw, Tag::ncdhw};
+  constexpr std::array last{Tag::nwc, Tag::nhwc, Tag::ndhwc};
+  return (format == MemoryFormat::channels_last ? last : first).at(spatial_rank - 1);
+}
+
+Tag blocked_tag(std::size_t spatial_rank) {
+  if (vector_lanes() == 8) return spatial_rank == 2 ? Tag::nChw8c : Tag::nCdhw8c;
+  return spatial_rank == 2 ? Tag::nChw16c : Tag::nCdhw16c;
 }
 
 int64_t vector_lanes() {

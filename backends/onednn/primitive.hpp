@@ -33,6 +33,7 @@ class Primitive {
 
   /// oneDNN's name for the implementation.
   std::string name() const;
+  bool is_reference() const { return name().starts_with("ref"); }
   Layout layout(int role) const;
   int64_t bytes(int role) const { return static_cast<int64_t>(layout(role).get_size()); }
   int64_t scratch_bytes() const { return bytes(DNNL_ARG_SCRATCHPAD); }
@@ -50,10 +51,15 @@ std::function<void(const Buffers&)> packer(const Primitive& reorder);
 /// With the scratchpad in the caller's hands, which sharing a primitive between threads needs.
 Attributes shareable();
 
-Layout f32_layout(const Dims& dims, Tag tag);
+/// Of f32 or bf16.
+Layout layout_of(const Dims& dims, DType dtype, Tag tag);
+Layout layout_of(const Dims& dims, DType dtype, const Dims& strides);
 
-/// `[N, C, H, W]` or `[N, C, D, H, W]`. Blocks hold 8 or 16 channels.
-Layout f32_layout(const Dims& dims, ChannelLayout channels);
+/// `[N, C]` and 1 to 3 spatial axes. A tag names a layout even where two put the values in one
+/// order.
+Tag tag_of(MemoryFormat format, std::size_t spatial_rank);
+/// Likewise with 2 or 3, in blocks of channels that fill a vector.
+Tag blocked_tag(std::size_t spatial_rank);
 
 /// The channels in one vector register.
 int64_t vector_lanes();

@@ -8,9 +8,14 @@ class Reference final : public HostBackend {
  public:
   std::string description() const override { return "plain loops on Eigen, in double precision"; }
 
+  bool is_last_resort() const override { return true; }
+
   Prepared prepare(const Op& op) override {
     return std::visit(Overloaded{[&](const Fill&) { return HostBackend::prepare(op); },
                                  [&](const Copy&) { return HostBackend::prepare(op); },
+                                 [](const ConvolutionLayer&) -> Prepared {
+                                   return Declined{"it runs only the primitives"};
+                                 },
                                  [](const auto& other) -> Prepared { return kernel_for(other); }},
                       op);
   }

@@ -6,10 +6,10 @@ namespace tarn::reference {
 
 Kernel kernel_for(const Pool& op);
 Kernel kernel_for(const PoolBackward& op);
-Kernel kernel_for(const Elementwise& op);
-Kernel kernel_for(const ChannelNorm& op);
-Kernel kernel_for(const AxisSoftmax& op);
-Kernel kernel_for(const InnerProduct& op);
-Kernel kernel_for(const Conv& op);
+Kernel kernel_for(const Fused& op);
+Kernel kernel_for(const Matmul& op);
+Kernel kernel_for(const Convolution& op);
+Kernel kernel_for(const Gather& op);
+Kernel kernel_for(const ScatterAdd& op);
 
 }  // namespace tarn::reference

@@ -5,9 +5,12 @@
 #include <limits>
 
 #include "backends/builtin.hpp"
+#include "backends/simd/fused/interpreter.hpp"
+#include "backends/simd/gather.hpp"
 #include "backends/simd/job.hpp"
 #include "backends/simd/scatter.hpp"
 #include "backends/simd/winners.hpp"
+#include "core/src/ops/fused.hpp"
 
 namespace tarn::simd {
 namespace {
@@ -151,17 +154,31 @@ std::optional<Declined> objection(const Pool& op) {
 
 Declined too_large() { return {"one window needs more scratch than a thread may take"}; }
 
+/// Whether it changes between floating-point types along runs that vectors can take.
+bool converts_rows(const Copy& op) {
+  const Copy copy = op.simplified();
+  return copy.x_dtype != copy.y_dtype && at_least_f32(copy.x_dtype) == DType::f32 &&
+         at_least_f32(copy.y_dtype) == DType::f32 && copy.x_strides.back() == 1 &&
+         copy.y_strides.back() == 1;
+}
+
 class Simd final : public HostBackend {
  public:
   explicit Simd(Targets targets) : targets_(targets) {}
 
   std::string description() const override {
-    return std::string("pooling kernels on Highway, ") + targets_.front().name;
+    return std::string("vector kernels on Highway, ") + targets_.front().name;
   }
 
   Prepared prepare(const Op& op) override {
     if (const auto* pool = std::get_if<Pool>(&op)) return forward(*pool);
     if (const auto* pool = std::get_if<PoolBackward>(&op)) return backward(*pool);
+    if (const auto* fused = std::get_if<Fused>(&op))
+      return interpreted(*fused, arithmetic_for(targets_.front()));
+    if (const auto* gather = std::get_if<Gather>(&op)) return kernel_for(*gather);
+    if (const auto* scatter = std::get_if<ScatterAdd>(&op)) return kernel_for(*scatter);
+    if (const auto* copy = std::get_if<Copy>(&op); copy != nullptr && converts_rows(*copy))
+      return prepare(as_fused(*copy));
     return HostBackend::prepare(op);
   }
 

@@ -112,7 +112,9 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
 Report run_all(const Device& device, const Sweep& sweep) {
   Report report = known_cases(device, DType::f32, sweep.threads);
   report += sweep_pooling(device, sweep);
-  return report += sweep_layers(device, sweep);
+  report += sweep_layers(device, sweep);
+  report += check_functions(device, sweep.threads);
+  return report += sweep_graphs(device, sweep);
 }
 
 const Device& reference() {
@@ -193,6 +195,14 @@ std::string mismatch(std::string_view what, const Tensor& actual, const Tensor& 
   });
 }
 
+std::string far_from(std::string_view what, const Tensor& actual, const Tensor& expected,
+                     double tolerance) {
+  double largest = 1;
+  for (const double value : expected.to_vector<double>())
+    largest = std::fmax(largest, std::abs(value));
+  return mismatch(what, actual, expected, Tensor::ones_like(expected), tolerance * largest);
+}
+
 Trial::Trial(const Device& device, const Plan& plan, const std::vector<Tensor>& inputs, Dice& dice,
              const Tensor& old) {
   const bool aligned = !dice.one_in(3);
@@ -238,6 +248,20 @@ void record(Report& report, const Plan& plan, std::uint64_t seed,
     report.failures.push_back(
         fmt::format("seed {}: {} on {}: {}", seed, to_string(plan.op()), plan.kernel(), *problem));
   }
+}
+
+Report judge(const std::string& group, const std::string& name,
+             const std::function<std::string()>& find_problem) {
+  Report report;
+  try {
+    if (const std::string problem = find_problem(); problem.empty())
+      ++report.passed[group];
+    else
+      report.failures.push_back(name + ": " + problem);
+  } catch (const Unsupported&) {
+    ++report.skipped["a missing operator, in " + group];
+  }
+  return report;
 }
 
 Report run_cases(const Sweep& sweep, const std::function<Report(std::uint64_t)>& check) {

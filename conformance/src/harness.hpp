@@ -47,6 +47,12 @@ double summing_epsilon(DType dtype);
 std::string mismatch(std::string_view what, const Tensor& actual, const Tensor& expected,
                      const Tensor& scale = {}, double slack = 0);
 
+/// Likewise within `tolerance` times the largest expected magnitude, or times 1 if that is more.
+std::string far_from(std::string_view what, const Tensor& actual, const Tensor& expected,
+                     double tolerance);
+
+Fused random_fused(DType dtype, Dice& dice);
+
 /// One run of a plan, on memory that shows stray reads to a sanitizer and stray writes to us. On
 /// the host, it often gets other threads than the plan was made with.
 class Trial {
@@ -67,6 +73,10 @@ std::optional<Plan> plan_or_skip(const Device& device, const Op& op, Dice& dice,
 /// Counts a pass if every problem is empty.
 void record(Report& report, const Plan& plan, std::uint64_t seed,
             std::initializer_list<std::string> problems);
+
+/// A pass in `group` if `find_problem` gives nothing, and a skip if it throws Unsupported.
+Report judge(const std::string& group, const std::string& name,
+             const std::function<std::string()>& find_problem);
 
 /// Adds up `check(seed)` over the sweep's cases. An exception is a failure.
 Report run_cases(const Sweep& sweep, const std::function<Report(std::uint64_t)>& check);

@@ -152,12 +152,14 @@ std::variant<Plan, Declined> Device::try_plan(const Op& op) const {
   return Plan(std::get<0>(std::move(answer)), *this);
 }
 
+void throw_declined(const Device& device, const Op& op, const Declined& declined) {
+  throw Unsupported(
+      fmt::format("{} cannot run {} ({})", device.name(), to_string(op), declined.reason));
+}
+
 Plan Device::plan(const Op& op) const {
   auto answer = try_plan(op);
-  if (const auto* declined = std::get_if<Declined>(&answer)) {
-    throw Unsupported(
-        fmt::format("{} cannot run {} ({})", name(), to_string(op), declined->reason));
-  }
+  if (const auto* declined = std::get_if<Declined>(&answer)) throw_declined(*this, op, *declined);
   return std::get<Plan>(std::move(answer));
 }
 

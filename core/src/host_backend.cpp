@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
-#include <limits>
 
+#include "core/src/convert.hpp"
 #include "tarn/backend.hpp"
 
 namespace tarn {
@@ -14,21 +14,6 @@ namespace {
 /// The elements that a thread takes at a time.
 constexpr int64_t tile_elements = 16384;
 
-template <class To, class From>
-To convert(From value) {
-  if constexpr (std::is_same_v<To, From>) {
-    return value;
-  } else if constexpr (std::is_integral_v<To>) {
-    // Saturates, because an out-of-range conversion is undefined.
-    using Limits = std::numeric_limits<To>;
-    const auto wide = static_cast<double>(value);
-    if (wide >= static_cast<double>(Limits::max())) return Limits::max();
-    return std::isnan(wide) ? To{} : static_cast<To>(std::max<double>(wide, Limits::min()));
-  } else {
-    return static_cast<To>(static_cast<double>(value));
-  }
-}
-
 using RowCopier = void (*)(const void* x, int64_t x_stride, void* y, int64_t y_stride,
                            int64_t count);
 
@@ -36,6 +21,9 @@ template <class To, class From>
 void copy_row(const void* x, int64_t x_stride, void* y, int64_t y_stride, int64_t count) {
   const auto* from = static_cast<const From*>(x);
   auto* to = static_cast<To*>(y);
+  if constexpr (std::is_same_v<To, From>) {
+    if (x_stride == 1 && y_stride == 1) return void(std::memmove(to, from, count * sizeof(To)));
+  }
   for (int64_t i = 0; i < count; ++i) to[i * y_stride] = convert<To>(from[i * x_stride]);
 }
 

@@ -11,7 +11,7 @@ namespace tarn {
 namespace {
 
 /// Bounds the search for a block.
-constexpr std::size_t most_cached_blocks = 512;
+constexpr std::size_t most_cached_blocks = 4096;
 
 /// Eight sizes per power of two, so that nearly equal requests share blocks.
 int64_t size_class(int64_t bytes) {

@@ -15,14 +15,15 @@ void require_usable(std::string_view role, const Tensor& tensor, const Device& d
         fmt::format("{} is on {}, but the work runs on {}; move it with to(device)", role,
                     tensor.device().name(), device.name()));
   }
-  if (tensor.dtype() == DType::u8 &&
-      reinterpret_cast<std::uintptr_t>(tensor.raw_data()) % scratch_alignment != 0) {
+}
+
+void require_aligned(std::string_view role, const Tensor& tensor) {
+  if (reinterpret_cast<std::uintptr_t>(tensor.raw_data()) % scratch_alignment != 0)
     throw InvalidArgument(fmt::format("{} must be aligned to {} bytes", role, scratch_alignment));
-  }
 }
 
 void require_types(std::string_view role, std::span<const Tensor> tensors,
-                   std::span<const TensorType> types, const Device& device) {
+                   std::span<const TensorType> types, const Device& device, bool has_opaque) {
   if (tensors.size() != types.size()) {
     throw InvalidArgument(fmt::format("the plan got {} tensors as {}, but takes {}", tensors.size(),
                                       role, types.size()));
@@ -31,6 +32,7 @@ void require_types(std::string_view role, std::span<const Tensor> tensors,
     const Tensor& tensor = tensors[i];
     const TensorType& type = types[i];
     require_usable(role, tensor, device);
+    if (has_opaque && type.dtype == DType::u8) require_aligned(role, tensor);
     if (tensor.shape() != type.shape || tensor.dtype() != type.dtype ||
         !tensor.is_dense(type.format)) {
       throw InvalidArgument(fmt::format("{} {} is {} with strides {}, but must be a dense {}", role,
@@ -54,6 +56,7 @@ const Op& Plan::op() const { return data().op; }
 const std::string& Plan::kernel() const { return data().kernel.name; }
 int64_t Plan::scratch_bytes() const { return data().kernel.scratch_bytes; }
 int64_t Plan::saved_bytes() const { return data().kernel.saved_bytes; }
+bool Plan::is_last_resort() const { return data().is_last_resort; }
 std::span<const TensorType> Plan::inputs() const { return data().signature.inputs; }
 std::span<const TensorType> Plan::outputs() const { return data().signature.outputs; }
 
@@ -61,8 +64,9 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
                const Tensor& scratch) const {
   if (this->outputs().empty())
     throw InvalidArgument("run a copy with Tensor::copy_from or Plan::launch");
-  require_types("input", inputs, this->inputs(), device_);
-  require_types("output", outputs, this->outputs(), device_);
+  const bool has_opaque = saved_bytes() > 0 || data().kernel.pack;
+  require_types("input", inputs, this->inputs(), device_, has_opaque);
+  require_types("output", outputs, this->outputs(), device_, has_opaque);
 
   Buffers buffers{.stream = device_.stream() != nullptr ? device_.stream()
                                                         : outputs[0].device().stream()};
@@ -82,6 +86,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
     }
     scratch.require_writable();
     require_usable("scratch", scratch, device_);
+    require_aligned("scratch", scratch);
     buffers.scratch = scratch.raw_data();
   }
   launch(buffers);
@@ -100,8 +105,8 @@ void Plan::launch(Buffers buffers) const {
 Tensor Plan::pack(const Tensor& weight) const {
   Tensor plain = weight.on_stream(device_.stream()).to(MemoryFormat::channels_first);
   const std::vector<TensorType> unpacked = signature(op(), {}).inputs;
-  if (unpacked.size() != 3) throw InvalidArgument(to_string(op()) + " has no weight to pack");
-  require_types("weight", {&plain, 1}, {&unpacked[1], 1}, device_);
+  if (unpacked.size() < 2) throw InvalidArgument(to_string(op()) + " has no weight to pack");
+  require_types("weight", {&plain, 1}, {&unpacked[1], 1}, device_, false);
   if (!data().kernel.pack) return plain;
   Tensor packed(inputs()[1], device_);
   data().kernel.pack(

@@ -2,16 +2,17 @@
 
 #include <algorithm>
 
+#include "core/src/scratch.hpp"
+
 namespace tarn {
 namespace {
 
-constexpr std::size_t most_cached_plans = 1024;
-
-Planner::Answer make_plan(const Op& asked, Kernel kernel, std::size_t maker) {
+Planner::Answer make_plan(const Op& asked, Kernel kernel, std::size_t maker,
+                          bool is_last_resort = false) {
   Op op = kernel.rearranged.value_or(asked);
   Signature types = signature(op, kernel);
   return std::make_shared<const Plan::Data>(
-      Plan::Data{std::move(op), std::move(kernel), std::move(types), maker});
+      Plan::Data{std::move(op), std::move(kernel), std::move(types), maker, is_last_resort});
 }
 
 }  // namespace
@@ -22,23 +23,7 @@ Planner::Answer Planner::plan(const Op& op) {
   if (std::is_neq(op <=> op)) throw InvalidArgument("a setting of " + to_string(op) + " is NaN");
 
   const int threads = line_.back().backend->is_host() ? granted_threads() : 0;
-  {
-    const std::scoped_lock lock(mutex_);
-    const auto found = cache_.find(std::tie(threads, op));
-    if (found != cache_.end()) {
-      found->second.last_use = ++clock_;
-      return found->second.answer;
-    }
-  }
-  // Preparing may compile a kernel, so other threads carry on meanwhile.
-  Answer answer = prepare(op);
-  const std::scoped_lock lock(mutex_);
-  if (cache_.size() >= most_cached_plans) {
-    cache_.erase(std::ranges::min_element(cache_, {},
-                                          [](const auto& item) { return item.second.last_use; }));
-  }
-  cache_.insert_or_assign({threads, op}, Entry{answer, ++clock_});
-  return answer;
+  return cache_.get(std::tie(threads, op), [&] { return prepare(op); });
 }
 
 Planner::Answer Planner::prepare(const Op& op) {
@@ -58,7 +43,7 @@ Planner::Answer Planner::ask(const Op& op, std::size_t first, std::size_t end) c
     Prepared prepared = line_[i].backend->prepare(op);
     if (auto* kernel = std::get_if<Kernel>(&prepared)) {
       kernel->name = line_[i].name + ":" + kernel->name;
-      return make_plan(op, std::move(*kernel), i);
+      return make_plan(op, std::move(*kernel), i, i > 0 && line_[i].backend->is_last_resort());
     }
     reasons +=
         (i == first ? "" : "; ") + line_[i].name + ": " + std::get<Declined>(prepared).reason;
@@ -83,21 +68,20 @@ Planner::Answer Planner::backward_from_input(const PoolBackward& op) {
   const auto forward = std::get<0>(answers[0]);
   const auto backward = std::get<0>(answers[1]);
 
-  // Scratch holds y, then the winners, then the two kernels' own scratch.
-  const int64_t winners_at = round_up(op.forward.y().bytes(), scratch_alignment);
-  const int64_t rest_at = winners_at + round_up(forward->kernel.saved_bytes, scratch_alignment);
-  const auto run = [=](const Buffers& buffers) {
-    auto* y = static_cast<std::byte*>(buffers.scratch);
-    forward->kernel.run({{buffers.in[1]}, {y, y + winners_at}, y + rest_at, buffers.stream});
-    backward->kernel.run(
-        {{buffers.in[0], y + winners_at}, buffers.out, y + rest_at, buffers.stream});
+  Kernel both{.name = forward->kernel.name + "+" + backward->kernel.name, .run = {}};
+  const int64_t y_at = append_scratch(both.scratch_bytes, op.forward.y().bytes());
+  const int64_t winners_at = append_scratch(both.scratch_bytes, forward->kernel.saved_bytes);
+  const int64_t rest_at = append_scratch(
+      both.scratch_bytes, std::max(forward->kernel.scratch_bytes, backward->kernel.scratch_bytes));
+  both.run = [=](const Buffers& buffers) {
+    const void* dy = buffers.in[0];
+    const void* x = buffers.in[1];
+    void* winners = advanced(buffers.scratch, winners_at);
+    void* rest = advanced(buffers.scratch, rest_at);
+    forward->kernel.run({{x}, {advanced(buffers.scratch, y_at), winners}, rest, buffers.stream});
+    backward->kernel.run({{dy, winners}, buffers.out, rest, buffers.stream});
   };
-  return make_plan(op,
-                   {.name = forward->kernel.name + "+" + backward->kernel.name,
-                    .run = run,
-                    .scratch_bytes = rest_at + std::max(forward->kernel.scratch_bytes,
-                                                        backward->kernel.scratch_bytes)},
-                   forward->maker);
+  return make_plan(op, std::move(both), forward->maker);
 }
 
 }  // namespace tarn

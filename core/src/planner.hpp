@@ -1,10 +1,9 @@
 #pragma once
 
-#include <map>
 #include <tuple>
 
-#include "core/src/signature.hpp"
-#include "core/src/threads.hpp"
+#include "core/src/bounded_cache.hpp"
+#include "core/src/ops/rules.hpp"
 #include "tarn/plan.hpp"
 
 namespace tarn {
@@ -20,7 +19,10 @@ struct Plan::Data {
   Signature signature;
   /// The position in the device's line of the backend that made the kernel.
   std::size_t maker;
+  bool is_last_resort = false;
 };
+
+[[noreturn]] void throw_declined(const Device& device, const Op& op, const Declined& declined);
 
 /// Asks a line of backends for kernels, and caches their answers.
 class Planner {
@@ -33,21 +35,14 @@ class Planner {
   Answer plan(const Op& op);
 
  private:
-  struct Entry {
-    Answer answer;
-    std::uint64_t last_use;
-  };
-
   Answer prepare(const Op& op);
   Answer ask(const Op& op, std::size_t first, std::size_t end) const;
   Answer backward_from_saved(const PoolBackward& op);
   Answer backward_from_input(const PoolBackward& op);
 
   const std::vector<NamedBackend> line_;
-  ForkSafe<> mutex_;
   /// By thread count too: a host kernel is right on any team, but fastest on its own.
-  std::map<std::tuple<int, Op>, Entry, std::less<>> cache_;
-  std::uint64_t clock_ = 0;
+  BoundedCache<std::tuple<int, Op>, Answer> cache_{8192};
 };
 
 }  // namespace tarn

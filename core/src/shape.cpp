@@ -10,8 +10,8 @@
 namespace tarn {
 namespace {
 
-constexpr std::array<std::string_view, 7> dtype_names{"f32", "f64", "f16", "bf16",
-                                                      "i32", "i64", "u8"};
+constexpr std::array<std::string_view, 9> dtype_names{"f32", "f64", "f16", "bf16", "i32",
+                                                      "i64", "u8",  "i8",  "bool"};
 
 [[noreturn]] void throw_overflow(int64_t a, char operation, int64_t b) {
   throw InvalidArgument(
@@ -28,6 +28,15 @@ DType parse_dtype(std::string_view name) {
   }
   throw InvalidArgument(
       fmt::format("unknown type \"{}\"; use one of {}", name, fmt::join(dtype_names, ", ")));
+}
+
+DType promote(DType a, DType b) {
+  const auto kind = [](DType dtype) {
+    return is_floating(dtype) ? 2 : dtype == DType::boolean ? 0 : 1;
+  };
+  if (kind(a) != kind(b)) return kind(a) > kind(b) ? a : b;
+  if (a == b || size_of(a) != size_of(b)) return size_of(a) > size_of(b) ? a : b;
+  return is_floating(a) ? DType::f32 : DType::i32;
 }
 
 int64_t checked_add(int64_t a, int64_t b) {
@@ -64,6 +73,20 @@ int Shape::resolve_axis(int64_t axis) const {
     throw InvalidArgument(fmt::format("shape {} has no axis {}", to_string(*this), axis));
   }
   return static_cast<int>(axis < 0 ? axis + rank() : axis);
+}
+
+Shape broadcast(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  auto extent = result.end() - shorter.rank();
+  for (const int64_t other : shorter) {
+    if (*extent != other && *extent != 1 && other != 1)
+      throw InvalidArgument(
+          fmt::format("the shapes {} and {} do not broadcast", to_string(a), to_string(b)));
+    if (other != 1) *extent = other;
+    ++extent;
+  }
+  return result;
 }
 
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }

@@ -3,24 +3,20 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 #include <ostream>
 
+#include "core/src/autodiff/tape.hpp"
+#include "core/src/graph/apply.hpp"
+#include "core/src/internals.hpp"
+#include "core/src/scramble.hpp"
 #include "tarn/plan.hpp"
 
 namespace tarn {
 namespace {
 
-/// SplitMix64's output function: any element's value comes from its position alone.
-std::uint64_t scramble(std::uint64_t bits) {
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
-
 /// The addresses that a view with elements reaches.
-Range reach(const Tensor& tensor) {
-  const auto start = reinterpret_cast<std::intptr_t>(tensor.raw_data());
+Range reach(const Tensor& tensor, const void* first) {
+  const auto start = reinterpret_cast<std::intptr_t>(first);
   const int64_t size = size_of(tensor.dtype());
   Range bytes{start, start + size};
   for (int axis = 0; axis < tensor.shape().rank(); ++axis) {
@@ -28,6 +24,28 @@ Range reach(const Tensor& tensor) {
     (step < 0 ? bytes.begin : bytes.end) += step;
   }
   return bytes;
+}
+
+/// A dense copy on another device, or on another stream.
+Tensor transferred(const Tensor& tensor, const Device& device) {
+  const Tensor source = tensor.to(tensor.memory_format());
+  Tensor target(tensor.type(), device);
+  const int64_t bytes = tensor.type().bytes();
+  if (bytes == 0) return target;
+  Backend& backend = source.device().backend();
+  if (backend.is_host()) {
+    device.backend().upload(target.raw_data(), source.raw_data(), bytes, device.stream());
+  } else if (device.backend().is_host()) {
+    backend.download(target.raw_data(), source.raw_data(), bytes, source.device().stream());
+  } else if (device.shares_memory_with(source.device())) {
+    // Two streams have no order, so wait for the source to be written, and then to be read.
+    source.device().synchronize();
+    target.copy_from(source);
+    device.synchronize();
+  } else {
+    return source.to(Device()).to(device);
+  }
+  return target;
 }
 
 }  // namespace
@@ -48,7 +66,11 @@ Tensor Tensor::zeros(const Shape& shape, const Device& device, DType dtype) {
   return full({shape, dtype}, 0, device);
 }
 
-Tensor Tensor::ones_like(const Tensor& other) { return full(other.type(), 1, other.device()); }
+Tensor Tensor::ones_like(const Tensor& other) {
+  if (is_traced(other))
+    return full({{}, other.dtype()}, 1, other.device()).broadcast_to(other.shape());
+  return full(other.type(), 1, other.device());
+}
 
 Tensor Tensor::random(const Shape& shape, const Device& device, DType dtype, std::uint64_t seed) {
   if (!is_floating(dtype)) throw InvalidArgument("random values are floating-point");
@@ -57,9 +79,7 @@ Tensor Tensor::random(const Shape& shape, const Device& device, DType dtype, std
   const int64_t count = shape.elements();
   const std::uint64_t start = scramble(seed + 1);
 #pragma omp parallel for if (count > 65536)
-  for (int64_t i = 0; i < count; ++i) {
-    values[i] = static_cast<float>(scramble(start + i * 0x9e3779b97f4a7c15) >> 40) * 0x1p-23F - 1;
-  }
+  for (int64_t i = 0; i < count; ++i) values[i] = 2 * random_unit(start, i) - 1;
   return tensor.to(dtype).to(device);
 }
 
@@ -104,42 +124,29 @@ const Tensor::View& Tensor::view() const {
   return *view_;
 }
 
-MemoryFormat Tensor::memory_format() const {
-  const Shape& steps = strides();
-  const bool channels_inside = steps.rank() > 2 && steps[1] > 0 && steps[1] < steps.back();
-  return channels_inside ? MemoryFormat::channels_last : MemoryFormat::channels_first;
-}
+MemoryFormat Tensor::memory_format() const { return nearest_format(strides()); }
 
 bool Tensor::is_dense(MemoryFormat format) const {
-  const Shape& extents = shape();
-  int64_t step = 1;
-  const auto follows = [&](int axis) {
-    const bool in_place = extents[axis] == 1 || strides()[axis] == step;
-    step *= extents[axis];
-    return in_place;
-  };
-  const bool channels_inside = format == MemoryFormat::channels_last && extents.rank() > 2;
-  bool dense = !channels_inside || follows(1);
-  for (int axis = extents.rank() - 1; axis >= 0; --axis) {
-    if (axis != 1 || !channels_inside) dense &= follows(axis);
-  }
-  return dense || step == 0;
+  return tarn::is_dense(shape(), strides(), format);
 }
 
 bool Tensor::may_overlap(const Tensor& other) const {
   if (shape().elements() == 0 || other.shape().elements() == 0) return false;
-  const Range own = reach(*this);
-  const Range others = reach(other);
+  const Range own = reach(*this, view().data);
+  const Range others = reach(other, other.view().data);
   return own.begin < others.end && others.begin < own.end;
 }
 
 void* Tensor::raw_data() const {
   if (is_placeholder()) {
     throw InvalidArgument(fmt::format(
-        "{} is a placeholder without values; a module that uses a tensor's own methods, "
-        "and not only the functions in tarn::nn, must override output_shape()",
+        fmt::runtime((is_traced(*this)
+                          ? "{} is being traced, so it has no values; a module that reads or "
+                            "writes a tensor's memory must override output_shape()"
+                          : "{} is a placeholder without values")),
         to_string(type())));
   }
+  if (view_->marks.watch != nullptr) view_->marks.watch->note_escape();
   return view_->data;
 }
 
@@ -154,54 +161,13 @@ void Tensor::require_writable() const {
   if (is_read_only()) throw InvalidArgument("the tensor is read-only; write to a clone() of it");
 }
 
-Tensor Tensor::restrided(Shape shape, Shape strides, int64_t offset) const {
-  auto* data = static_cast<std::byte*>(raw_data());
-  if (shape.elements() > 0) data += offset * size_of(dtype());
-  return Tensor(View{std::move(shape), std::move(strides), dtype(), device(), data, view_->owner,
-                     false, is_read_only()});
-}
-
-Tensor Tensor::slice(int axis, int64_t begin, int64_t end, int64_t step) const {
-  axis = shape().resolve_axis(axis);
-  if (begin < 0 || end < begin || end > shape()[axis] || step < 1) {
-    throw InvalidArgument(fmt::format("cannot slice {} to {} by {} from axis {} of {}", begin, end,
-                                      step, axis, to_string(shape())));
-  }
-  Shape extents = shape();
-  Shape steps = strides();
-  extents[axis] = ceil_div(end - begin, step);
-  if (extents[axis] > 1) steps[axis] *= step;
-  return restrided(std::move(extents), std::move(steps), begin * strides()[axis]);
-}
-
-Tensor Tensor::permute(const std::vector<int>& order) const {
-  std::vector<int> axes(shape().size());
-  std::iota(axes.begin(), axes.end(), 0);
-  if (!std::ranges::is_permutation(order, axes)) {
-    throw InvalidArgument(fmt::format("[{}] is no order of the axes of {}", fmt::join(order, ", "),
-                                      to_string(shape())));
-  }
-  Shape extents;
-  Shape steps;
-  for (const int axis : order) {
-    extents.push_back(shape()[axis]);
-    steps.push_back(strides()[axis]);
-  }
-  return restrided(std::move(extents), std::move(steps));
-}
-
-Tensor Tensor::broadcast_to(const Shape& shape) const {
-  const int added = shape.rank() - this->shape().rank();
-  Shape steps(shape.size());
-  for (int axis = 0; axis < this->shape().rank(); ++axis) {
-    const int64_t extent = this->shape()[axis];
-    if (added < 0 || (extent != 1 && extent != shape[added + axis])) {
-      throw InvalidArgument(
-          fmt::format("cannot broadcast {} to {}", to_string(this->shape()), to_string(shape)));
-    }
-    if (extent != 1) steps[added + axis] = strides()[axis];
-  }
-  return restrided(shape, std::move(steps));
+Tensor Internals::restrided(const Tensor& tensor, Strided layout) {
+  const Tensor::View& old = tensor.view();
+  void* data = old.data == nullptr
+                   ? nullptr
+                   : static_cast<std::byte*>(old.data) + layout.offset * size_of(old.dtype);
+  return Tensor(Tensor::View{std::move(layout.shape), std::move(layout.strides), old.dtype,
+                             old.device, data, old.owner, old.placeholder, old.read_only});
 }
 
 Tensor Tensor::read_only() const {
@@ -217,34 +183,12 @@ Tensor Tensor::on_stream(Stream stream) const {
   return Tensor(std::move(moved));
 }
 
-Tensor Tensor::reshape(const Shape& shape) const {
-  if (shape.elements() != this->shape().elements()) {
-    throw InvalidArgument(
-        fmt::format("cannot reshape {} to {}", to_string(this->shape()), to_string(shape)));
-  }
-  return to(MemoryFormat::channels_first).restrided(shape, TensorType{shape}.strides());
-}
-
 Tensor Tensor::to(const Device& device) const {
-  if (device == this->device()) return *this;
-  const Tensor source = to(memory_format());
-  Tensor target(type(), device);
-  const int64_t bytes = type().bytes();
-  if (bytes == 0) return target;
-  Backend& backend = source.device().backend();
-  if (backend.is_host()) {
-    device.backend().upload(target.raw_data(), source.raw_data(), bytes, device.stream());
-  } else if (device.backend().is_host()) {
-    backend.download(target.raw_data(), source.raw_data(), bytes, source.device().stream());
-  } else if (device.shares_memory_with(source.device())) {
-    // Two streams have no order, so wait for the source to be written, and then to be read.
-    source.device().synchronize();
-    target.copy_from(source);
-    device.synchronize();
-  } else {
-    return source.to(Device()).to(device);
-  }
-  return target;
+  if (device == this->device() || (is_traced(*this) && device.shares_memory_with(this->device())))
+    return *this;
+  return recorded_linear(
+      *this, [&] { return transferred(*this, device); },
+      [home = this->device()](const Tensor& dy) { return dy.to(home); });
 }
 
 Tensor Tensor::to(DType dtype) const {
@@ -255,16 +199,20 @@ Tensor Tensor::to(MemoryFormat format) const {
   if (!is_dense(format)) return copied_as({shape(), dtype(), format});
   if (memory_format() == format) return *this;
   // Dense in both formats, as a 1x1 picture is: only the strides of unit axes change.
-  return restrided(shape(), TensorType{shape(), dtype(), format}.strides());
+  return Internals::marked(Internals::restrided(*this, Strided::dense({shape(), dtype(), format})),
+                           view().marks);
 }
 
 Tensor Tensor::clone() const { return copied_as(type()); }
 
 Tensor Tensor::copied_as(const TensorType& type) const {
-  raw_data();
-  Tensor copy(type, device());
-  copy.copy_from(*this);
-  return copy;
+  const auto copy = [&] {
+    if (is_placeholder()) return converted(*this, type);
+    Tensor result(type, device());
+    result.copy_from(*this);
+    return result;
+  };
+  return recorded_linear(*this, copy, [own = dtype()](const Tensor& dy) { return dy.to(own); });
 }
 
 void Tensor::copy_from(const Tensor& source) const {
@@ -295,6 +243,7 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   out << to_string(tensor.type());
   if (tensor.is_placeholder()) return out << " placeholder";
 
+  const Untaped only_looking;
   constexpr int64_t most_shown = 16;
   Tensor corner = tensor;
   for (int axis = 0; axis < tensor.shape().rank(); ++axis) {

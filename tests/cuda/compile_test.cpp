@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "backends/cuda/fused/design.hpp"
+#include "conformance/src/harness.hpp"
 #include "cuda/examples.hpp"
 #include "support/testing.hpp"
 
@@ -32,9 +34,48 @@ TEST_CASE("every pooling design compiles for every architecture") {
 TEST_CASE("fill and copy compile for every architecture") {
   for (const int architecture : {75, 80, 90}) {
     for (const char* kernel :
-         {"fill<bf16>", "copy<f16, i64>", "copy<bf16, u8>", "transpose<i32, f16>"}) {
+         {"fill<bf16>", "transpose<f16, i64>", "transpose<bf16, bool>", "transpose<i32, f16>"}) {
       CHECK_FALSE(cuda::compile({"copy.cuh", kernel}, architecture).image.empty());
     }
+  }
+}
+
+TEST_CASE("the gathering kernels compile") {
+  for (const char* kernel : {"gather<u16, true>", "scatter_add<f64, false>"})
+    CHECK_FALSE(cuda::compile({"indexing.cuh", kernel}, 75).image.empty());
+}
+
+TEST_CASE("every instruction compiles in every type") {
+  for (auto type = DType::f32; type <= DType::boolean;
+       type = static_cast<DType>(static_cast<int>(type) + 1)) {
+    Fused op{{5, 64},           2,        {{type, {64, 1}}},
+             {{type, {64, 1}}}, {{1, 5}}, {{Opcode::load, type}, {Opcode::position, DType::i64}}};
+    op.add({Opcode::random, DType::f32, {1, 1}});
+    for (auto code = Opcode::cast; code <= Opcode::select;
+         code = static_cast<Opcode>(static_cast<int>(code) + 1)) {
+      const bool takes_floats = (code >= Opcode::sqrt && code <= Opcode::sigmoid) ||
+                                code == Opcode::divide || code == Opcode::pow ||
+                                code == Opcode::fma;
+      if (code != Opcode::store && code != Opcode::random && (is_floating(type) || !takes_floats))
+        op.add({code, type});
+    }
+    op.add({Opcode::store, type});
+    const int architecture = type == DType::bf16 ? 75 : 90;
+    CHECK_FALSE(
+        cuda::compile(cuda::fused::Design(testing::imagined_gpu(architecture), op, 8).source(),
+                      architecture)
+            .image.empty());
+  }
+}
+
+TEST_CASE("random fused programs compile") {
+  for (int seed = 0; seed < testing::sweep({.cases = 16}).cases; ++seed) {
+    conformance::Dice dice(seed);
+    const Fused op =
+        conformance::random_fused(dice.pick({DType::f32, DType::f16}), dice).simplified();
+    if (cuda::fused::Design::objection(op)) continue;
+    CHECK_FALSE(cuda::compile(cuda::fused::Design(testing::imagined_gpu(80), op, 8).source(), 80)
+                    .image.empty());
   }
 }
 

@@ -5,7 +5,9 @@
 #include <tarn/tarn.hpp>
 #include <thread>
 
-#include "backends/cuda/layers/cudnn_conv.hpp"
+#include "backends/cuda/compiler.hpp"
+#include "backends/cuda/libraries/cudnn_conv.hpp"
+#include "backends/cuda/libraries/libraries.hpp"
 #include "cuda/streams.hpp"
 #include "support/testing.hpp"
 
@@ -141,10 +143,10 @@ TEST_CASE("the libraries get the memory that is cached, and without any, memory 
   const std::vector<float> wanted = net.forward(x).to_vector();
   with_new_handles(net, x, [&] {
     std::vector<std::shared_ptr<void>> blocks = fill_gpu();
-    CHECK_THROWS_AS(device().plan(InnerProduct{3, 5, 7}), OutOfMemory);
+    CHECK_THROWS_AS(device().plan(Matmul{1, 3, 5, 7}), OutOfMemory);
     blocks.erase(blocks.begin(), blocks.begin() + 2);
     REQUIRE(device().memory_use().cached > 0);
-    CHECK_NOTHROW(device().plan(InnerProduct{3, 5, 7}));
+    CHECK_NOTHROW(device().plan(Matmul{1, 3, 5, 7}));
     CHECK(device().memory_use().cached == 0);
     CHECK(net.forward(x).to_vector() == wanted);
   });
@@ -170,17 +172,19 @@ TEST_CASE("each method of a convolution gives the same bits wherever its tensors
   const cuda::Gpu gpu = cuda::Gpu::find(0);
   const Axis rows{.input = 13, .kernel = 3, .before = 1, .after = 1};
   const Axis columns{.input = 5, .kernel = 3, .stride = 2, .before = 1, .after = 1};
-  const Conv op{.batch = 3,
-                .in_channels = 40,
-                .out_channels = 64,
-                .groups = 2,
-                .axes = {Axis::sliding(rows), Axis::sliding(columns)},
-                .dtype = gpu.architecture >= 80 ? DType::bf16 : DType::f16,
-                .x_layout = ChannelLayout::last(),
-                .y_layout = ChannelLayout::last(),
-                .activation = {Activation::relu}};
-  const cuda::CudnnConv convolution(gpu, op, MemoryFormat::channels_last);
-  const Tensor weight = Tensor::random(op.weight_shape(), device(), op.dtype);
+  const Convolution op{.batch = 3,
+                       .in_channels = 40,
+                       .out_channels = 64,
+                       .groups = 2,
+                       .axes = {Axis{}, Axis::sliding(rows), Axis::sliding(columns)},
+                       .dtype = gpu.architecture >= 80 ? DType::bf16 : DType::f16,
+                       .format = MemoryFormat::channels_last};
+  const cuda::CudnnConv convolution(
+      gpu, {op,
+            true,
+            false,
+            {{Opcode::load, op.dtype}, {Opcode::relu, op.dtype}, {Opcode::store, op.dtype, {1}}}});
+  const Tensor weight = Tensor::random(op.weight().shape, device(), op.dtype);
 
   int fused = 0;
   for (const cuda::CudnnConv::Method& method : convolution.methods()) {
@@ -206,3 +210,15 @@ TEST_CASE("each method of a convolution gives the same bits wherever its tensors
 }
 
 TEST_SUITE_END();
+
+// ctest runs this after a process that has done the same.
+TEST_CASE("a second process starts resnet50 without compiling or tuning" *
+          doctest::test_suite("second-process")) {
+  nn::ModelFile file = nn::ModelFile::load("configs/resnet50.json");
+  nn::randomize_weights(*file.model, 0);
+  const Tensor x = Tensor::full({{2, 3, 224, 224}}, 1, device());
+  CHECK(nn::compile(*file.model, device(), x.type()).forward(x).to_vector().size() == 2000);
+  if (std::getenv("TARN_TEST_FIRST_PROCESS") != nullptr) return;
+  CHECK(cuda::compilations() == 0);
+  CHECK(cuda::tunings() == 0);
+}

@@ -21,9 +21,10 @@ TEST_CASE("no convolution lands on a reference kernel" * doctest::test_suite("co
                                      .before = kernel / 2,
                                      .after = kernel / 2});
     std::string kernels;
-    for (const ChannelLayout layout : {ChannelLayout::first(), ChannelLayout::last()}) {
-      const Conv eager{1, in, out, groups, {axis, axis}, DType::f32, layout, layout};
-      kernels += device().plan(eager).kernel() + " ";
+    for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+      const Convolution eager{1, in, out, groups, 2, {Axis{}, axis, axis}, DType::f32, format};
+      if (const auto answer = device().try_plan(eager); std::holds_alternative<Plan>(answer))
+        kernels += std::get<Plan>(answer).kernel() + " ";
       for (const nn::Step& step : nn::plan_steps(layer, device(), eager.x()))
         kernels += step.kernel + " ";
     }

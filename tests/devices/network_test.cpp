@@ -11,7 +11,7 @@ using namespace tarn::testing;
 namespace {
 
 bool has_no_networks() {
-  const auto answer = device().try_plan(InnerProduct{1, 1, 1});
+  const auto answer = device().try_plan(Matmul{});
   return skip_suite_unless(std::holds_alternative<Plan>(answer),
                            device().name() + " runs no linear layers");
 }
@@ -39,24 +39,17 @@ struct Network {
 }  // namespace
 
 TEST_SUITE("networks") {
-  TEST_CASE("random layers agree with the reference") {
+  TEST_CASE("random operators agree with the reference") {
     if (has_no_networks()) return;
-    const conformance::Report report = conformance::sweep_layers(device(), sweep());
-    expect_ok(report);
-    // A device may lack a type altogether. Besides that, only oneDNN declines, and rarely.
-    const auto bf16 = device().try_plan(InnerProduct{1, 1, 1, DType::bf16});
-    const auto* lacking = std::get_if<Declined>(&bf16);
-    int declined = 0;
-    for (const auto& [reason, count] : report.skipped)
-      declined += lacking != nullptr && reason == lacking->reason ? 0 : count;
-    CHECK(declined <= (device().name() == "onednn" ? sweep().cases / 50 : 0));
+    expect_ok(conformance::sweep_layers(device(), sweep()));
   }
 
   TEST_CASE("a network agrees with the reference, layer by layer and compiled") {
     if (has_no_networks()) return;
     for (const auto& [dtype, tolerance] :
          {std::pair(DType::f32, 5e-5), std::pair(DType::f16, 2e-2), std::pair(DType::bf16, 1e-1)}) {
-      if (!accepts(InnerProduct{1, 1, 1, dtype})) continue;
+      // Alone, oneDNN pools f32 only.
+      if (device().name() == "onednn" && dtype != DType::f32) continue;
       for (const MemoryFormat format :
            {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
         const Network network;
@@ -101,7 +94,6 @@ TEST_SUITE("networks") {
       const NamedTensors statistics{{"running_mean", Tensor::from({1}, {mean})},
                                     {"running_var", Tensor::from({1}, {variance})}};
       for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
-        if (!accepts(InnerProduct{1, 1, 1, dtype})) continue;
         nn::Sequential alone;
         auto loaded = norm;
         loaded.to(dtype);

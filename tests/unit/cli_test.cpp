@@ -149,6 +149,36 @@ TEST_SUITE("cli") {
     expect_mentions(tarn("run pool.json --input x.npy --output out.png", 2), {"divide it by 255"});
   }
 
+  TEST_CASE_FIXTURE(
+      Shell,
+      "several inputs and outputs go by order or by name, and integers stay where they are used") {
+    write(
+        "two.json",
+        R"({"type": "Graph", "inputs": ["words", "gain"], "outputs": ["scaled", "best"], "layers": [
+      {"name": "table", "type": "Embedding", "from": "words", "num_embeddings": 3, "embedding_dim": 2},
+      {"name": "scaled", "type": "Mul", "from": ["table", "gain"]}, {"name": "best", "type": "Argmax", "dim": 1}]})");
+    save_safetensors(*this / "w.safetensors",
+                     {{"table.weight", Tensor::from({3, 2}, {1, 2, 3, 4, 6, 5})}});
+    save_npy(*this / "words.npy", Tensor::from<int>({2}, {2, 0}));
+    save_npy(*this / "gain.npy", Tensor::from<std::uint8_t>({1}, {100}));
+    save_npy(*this / "dy.npy", Tensor::from({2, 2}, {1, 2, 3, 4}));
+    const std::string run =
+        "run two.json --weights w.safetensors --input gain=gain.npy --input words.npy ";
+    tarn(run +
+         "--output y.npy --output best.npy --training --grad-output dy.npy --grad-input "
+         "gain=dx.npy --grad-weights dw.safetensors");
+    CHECK(load("y.npy").to_vector() == std::vector<float>{600, 500, 100, 200});
+    CHECK(load("best.npy").dtype() == DType::i64);
+    CHECK(load("dx.npy").to_vector() == std::vector<float>{27});
+    CHECK(load_safetensors(*this / "dw.safetensors").at("table.weight").to_vector() ==
+          std::vector<float>{300, 400, 0, 0, 100, 200});
+    tarn(run + "--output best=only.npy");
+    CHECK(load("only.npy").to_vector() == std::vector<float>{0, 1});
+    expect_mentions(tarn(run + "--output y.npy", 2), {"outputs number 2"});
+    expect_mentions(tarn(run + "--output bets=y.npy", 2), {"scaled, best"});
+    expect_mentions(tarn("summary two.json --input-shape 5 --input-shape 1"), {"[5, 2]"});
+  }
+
   TEST_CASE_FIXTURE(Shell, "an output replaces neither the weights nor what it is appended to") {
     const std::filesystem::path weights = *this / "weights";
     save_safetensors(weights, {});

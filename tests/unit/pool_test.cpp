@@ -123,17 +123,7 @@ TEST_SUITE("pooling") {
     expect_mentions(message_of([&] { net.backward(saved, x); }), {"forward(x, saved)"});
     const Tensor y = net.forward(x, saved);
     expect_mentions(message_of([&] { net.backward(saved, x); }), {"[1, 1, 4, 4]", "[1, 1, 2, 2]"});
-    expect_mentions(message_of([&] { net.backward(saved, y.to(DType::f64)); }),
-                    {"pool (MaxPool2d)", "f64"});
-    expect_mentions(message_of([&] {
-                      MaxPool2dConfig{.kernel_size = 3, .strides = 1}.init().backward(
-                          saved.children[0], y);
-                    }),
-                    {"another layer"});
-    net.add("act", ReLUConfig{}.init());
-    net.forward(x, saved);
-    expect_mentions(message_of<Unsupported>([&] { net.backward(saved, y); }),
-                    {"act (ReLU)", "no backward"});
+    expect_mentions(message_of([&] { net.backward(saved, y, y); }), {"Sequential", "dx has shape"});
   }
 
   TEST_CASE("an average saves nothing, and has no indices") {

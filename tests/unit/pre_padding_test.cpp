@@ -81,7 +81,7 @@ TEST_SUITE("pre_padding") {
     CHECK(distance(nn::compile(pool, symmetric(), x.type()).forward(x),
                    pool.forward(x.to(Device("reference")))) == 0);
     expect_mentions(message_of<Unsupported>([&] { nn::softmax(x, 1); }),
-                    {"symmetric cannot run softmax"});
+                    {"symmetric cannot run a reduction"});
     expect_mentions(message_of([] { register_backend("symmetric", {}); }), {"taken"});
   }
 }

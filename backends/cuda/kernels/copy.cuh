@@ -28,14 +28,6 @@ __global__ void fill(T* y, i64 count, f64 value) {
   for_each_item(count, [&](i64 i) { y[i] = element; });
 }
 
-template <class From, class To>
-__global__ void copy(const From* x, To* y, i64 count, const __grid_constant__ CopyAxes layout) {
-  for_each_item(count, [&](i64 i) {
-    const Offsets at = locate(layout, layout.count, i);
-    y[at.y] = convert<To>(x[at.x]);
-  });
-}
-
 /// For x that is compact along the second last axis and y along the last. Squares of the two pass
 /// through shared memory, so that a warp both reads and writes neighbours.
 template <class From, class To>

@@ -6,6 +6,7 @@ using f32 = float;
 using f64 = double;
 using i32 = int;
 using i64 = long long;
+using i8 = signed char;
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
@@ -24,11 +25,14 @@ template <class A>
 inline constexpr bool is_same<A, A> = true;
 
 template <class T>
-inline constexpr bool is_integer = is_same<T, i32> || is_same<T, i64> || is_same<T, u8>;
+inline constexpr bool is_integer =
+    is_same<T, i32> || is_same<T, i64> || is_same<T, u8> || is_same<T, i8> || is_same<T, bool>;
 
 /// The exact value, in the type to compute in.
-inline f64 widen(f64 value) { return value; }
-inline f32 widen(f32 value) { return value; }
+template <class T>
+T widen(T value) {
+  return value;
+}
 inline f32 widen(bf16 value) { return __uint_as_float(u32{value.bits} << 16); }
 inline f32 widen(f16 value) {
   f32 wide;
@@ -76,13 +80,21 @@ template <class To, class From>
 To convert(From value) {
   if constexpr (is_same<To, From>) {
     return value;
-  } else if constexpr (is_integer<From>) {
-    return convert<To>(static_cast<f64>(value));
+  } else if constexpr (is_same<To, bool>) {
+    return widen(value) != 0;
   } else if constexpr (is_integer<To>) {
     constexpr To most = is_same<To, u8> ? 255 : ~u64{0} >> (65 - 8 * sizeof(To));
     constexpr To least = is_same<To, u8> ? 0 : -most - 1;
-    const f64 wide = widen(value);
-    return wide != wide ? 0 : wide >= most ? most : wide <= least ? least : static_cast<To>(wide);
+    const auto wide = widen(value);
+    if constexpr (is_integer<From>)
+      return max(min(i64{wide}, i64{most}), i64{least});
+    else
+      return wide != wide ? 0 : wide >= most ? most : wide <= least ? least : static_cast<To>(wide);
+  } else if constexpr (is_integer<From>) {
+    if constexpr (sizeof(From) == 1)
+      return narrow<To>(static_cast<f32>(value));
+    else
+      return narrow<To>(static_cast<f64>(value));
   } else {
     return narrow<To>(widen(value));
   }

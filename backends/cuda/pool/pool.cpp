@@ -7,6 +7,7 @@
 
 #include "backends/cuda/pool/runner.hpp"
 #include "backends/cuda/pool/stages.hpp"
+#include "core/src/scratch.hpp"
 
 namespace tarn::cuda {
 namespace pool {
@@ -61,19 +62,6 @@ std::vector<Kernel> kernels_of(const std::vector<Task>& tasks, const Gpu& gpu) {
   return kernels;
 }
 
-/// Puts `bytes` behind the `used` ones of a buffer, and returns where they start.
-int64_t append(int64_t& used, int64_t bytes) {
-  const int64_t start = round_up(used, scratch_alignment);
-  used = start + bytes;
-  return start;
-}
-
-template <class Void>
-Void* advanced(Void* pointer, int64_t bytes) {
-  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
-  return static_cast<Byte*>(pointer) + bytes;
-}
-
 struct Stage {
   Kernel kernel;
   /// Where its result and its own scratch lie in the scratch, and its winners in the saved bytes.
@@ -102,16 +90,16 @@ Kernel chained(const std::vector<Task>& tasks, Winners winners, const Gpu& gpu) 
   std::vector<Stage> stages;
   for (const Kernel& kernel : kernels) {
     whole.name += (stages.empty() ? "" : "+") + kernel.name;
-    stages.push_back(
-        {.kernel = kernel, .scratch_at = append(whole.scratch_bytes, kernel.scratch_bytes)});
+    stages.push_back({.kernel = kernel,
+                      .scratch_at = append_scratch(whole.scratch_bytes, kernel.scratch_bytes)});
   }
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     if (i + 1 < tasks.size())
-      stages[i].result_at = append(whole.scratch_bytes, tasks[i].result_bytes());
+      stages[i].result_at = append_scratch(whole.scratch_bytes, tasks[i].result_bytes());
     // Winners lie in the order of the forward pass.
     const std::size_t saver = backward ? tasks.size() - 1 - i : i;
     if (winners == Winners::saved)
-      stages[saver].winners_at = append(whole.saved_bytes, tasks[saver].winners_bytes());
+      stages[saver].winners_at = append_scratch(whole.saved_bytes, tasks[saver].winners_bytes());
   }
   whole.run = kernels[0].run;
   if (stages.size() > 1) whole.run = std::bind_front(run_in_turn, stages, backward);
@@ -125,7 +113,7 @@ Kernel lp_gradient(const PoolBackward& op, const Gpu& gpu) {
   Kernel whole{.name = kernels[0].name + "+" + kernels[1].name,
                .run = {},
                .scratch_bytes = norms.result_bytes()};
-  const int64_t rest_at = append(whole.scratch_bytes, kernels[0].scratch_bytes);
+  const int64_t rest_at = append_scratch(whole.scratch_bytes, kernels[0].scratch_bytes);
   whole.run = [kernels, rest_at](const Buffers& buffers) {
     const void* dy = buffers.in[0];
     const void* x = buffers.in[1];

@@ -48,8 +48,15 @@ Pool random_pool(std::uint64_t seed, int64_t most_elements);
 
 Report sweep_pooling(const Device& device, const Sweep& sweep = {});
 
-/// Convolutions, linear layers, batch norm, activations and softmax.
+/// The other operators: fused programs, matrix products, convolutions and gathers.
 Report sweep_layers(const Device& device, const Sweep& sweep = {});
+
+/// Each function of tensors against the reference, and its gradients against finite differences.
+Report check_functions(const Device& device, int threads = 1);
+
+/// Random graphs with views, broadcasting, shared values, both layouts and NaN. Their results and
+/// gradients, eager and compiled, must agree with the reference.
+Report sweep_graphs(const Device& device, const Sweep& sweep = {});
 
 /// Small inputs with known answers, and configs that must be refused. They go through the modules,
 /// in both layouts, so they also cover what pre-padding adds to a backend.

@@ -16,8 +16,8 @@ using Stream = void*;
 
 /// The memory of one run, in the order that the operator lists.
 struct Buffers {
-  std::array<const void*, 5> in{};
-  std::array<void*, 2> out{};
+  std::array<const void*, Fused::most_inputs> in{};
+  std::array<void*, Fused::most_outputs> out{};
   /// `Kernel::scratch_bytes`, aligned to `scratch_alignment`.
   void* scratch = nullptr;
   Stream stream = nullptr;
@@ -32,12 +32,15 @@ struct Kernel {
   int64_t scratch_bytes = 0;
   /// The size of `Winners::saved`, the same in the forward and the backward kernel.
   int64_t saved_bytes = 0;
-  /// Turns the weight in `in[0]` into `packed_bytes` in `out[0]`. Without it, `run` takes the
-  /// weight as it is.
+  /// Turns a weight, which is the operator's second input, from `in[0]` into `packed_bytes` in
+  /// `out[0]`. Without it, `run` takes the weight as it is.
   std::function<void(const Buffers&)> pack{};
   int64_t packed_bytes = 0;
-  /// The operator that `run` carries out, if the backend used `Conv::free_layouts`.
+  /// The operator that `run` carries out, if the backend used `Convolution::free_format`.
   std::optional<Op> rearranged{};
+  /// Does now what the first `run` would otherwise do, such as compiling. A model's kernels do
+  /// this side by side.
+  std::function<void()> warm_up{};
 };
 
 /// Why a backend will not run a valid operator.
@@ -61,6 +64,10 @@ class Backend {
   /// `op` is valid and not empty. A backend that accepts `Winners::saved` accepts its backward.
   virtual Prepared prepare(const Op& op) = 0;
 
+  /// Whether it is so slow that a device which has other backends would rather give them an
+  /// operator in parts.
+  virtual bool is_last_resort() const { return false; }
+
   /// Whether the CPU can address this backend's memory.
   virtual bool is_host() const = 0;
   /// Memory aligned to `scratch_alignment`, or null if there is none. The device reuses it.
@@ -70,6 +77,8 @@ class Backend {
   /// Hears of each block that is handed out on a stream other than the default one. If that is
   /// being recorded, as in a CUDA graph, the recording must hold on to the block.
   virtual void lend_to_recording(const std::shared_ptr<void>& /*block*/, Stream /*stream*/) {}
+  /// Whether work on `stream` is being recorded, so that nothing can wait for it.
+  virtual bool is_recording(Stream /*stream*/) { return false; }
   /// How much freed memory the device may keep for reuse.
   virtual int64_t reuse_limit() const = 0;
 

@@ -11,7 +11,8 @@
 
 namespace tarn {
 
-/// Versions 1 to 3, C or Fortran order, either byte order. Integers widen to i32 or i64.
+/// Versions 1 to 3, C or Fortran order, either byte order. Integers of a type that tensors
+/// lack widen to i32 or i64.
 Tensor load_npy(const std::filesystem::path& path);
 /// NumPy has no bf16, so that is written as f32.
 void save_npy(const std::filesystem::path& path, const Tensor& tensor);
@@ -25,8 +26,8 @@ void save_picture(const std::filesystem::path& path, const Tensor& tensor);
 
 using NamedTensors = std::map<std::string, Tensor>;
 
-/// One file, or all the shards that an index in JSON lists. Bool becomes u8, 8-bit floats become
-/// f16, and integers widen as in `load_npy`.
+/// One file, or all the shards that an index in JSON lists. 8-bit floats become f16, and integers
+/// widen as in `load_npy`.
 NamedTensors load_safetensors(const std::filesystem::path& path);
 void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors);
 
@@ -60,5 +61,6 @@ class PendingFile {
 /// For a program with several outputs: write them all, then commit them all.
 void write_npy(PendingFile& file, const Tensor& tensor);
 void write_picture(PendingFile& file, const Tensor& tensor);
+void write_safetensors(PendingFile& file, const NamedTensors& tensors);
 
 }  // namespace tarn

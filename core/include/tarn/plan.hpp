@@ -20,7 +20,11 @@ class Plan {
   int64_t scratch_bytes() const;
   int64_t saved_bytes() const;
 
-  /// What `run` takes. Saved winners and packed weights are u8 tensors.
+  /// Whether only the slowest of the device's backends accepted it.
+  bool is_last_resort() const;
+
+  /// What `run` takes. Saved winners and packed weights are u8 tensors, and an operand with strides
+  /// is the flat run of elements that it reaches.
   std::span<const TensorType> inputs() const;
   std::span<const TensorType> outputs() const;
 
@@ -36,12 +40,12 @@ class Plan {
   /// Runs on raw memory, unchecked. Without scratch, it takes some from the device.
   void launch(Buffers buffers) const;
 
-  /// The weight of a Conv or InnerProduct in the form that `run` takes.
+  /// The second input of a convolution or a matrix product, in the form that `run` takes.
   Tensor pack(const Tensor& weight) const;
 
- private:
   const Data& data() const;
 
+ private:
   std::shared_ptr<const Data> data_;
   Device device_;
 };

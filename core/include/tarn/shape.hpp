@@ -23,6 +23,9 @@ struct Shape : std::vector<int64_t> {
   int resolve_axis(int64_t axis) const;
 };
 
+/// The shape that both stretch to, by NumPy's rule.
+Shape broadcast(const Shape& a, const Shape& b);
+
 std::string to_string(const Shape& shape);
 std::ostream& operator<<(std::ostream& out, const Shape& shape);
 

@@ -73,12 +73,12 @@ Tensor read_array(BinaryReader& file, std::string_view descr, const Shape& shape
       {"f2", read_values<Float16>},
       {"f4", read_values<float>},
       {"f8", read_values<double>},
-      {"b1", read_values<std::uint8_t>},
+      {"b1", read_bools},
       {"u1", read_values<std::uint8_t>},
       {"u2", read_values<std::uint16_t, std::int32_t>},
       {"u4", read_values<std::uint32_t, int64_t>},
       {"u8", read_values<std::uint64_t, int64_t>},
-      {"i1", read_values<std::int8_t, std::int32_t>},
+      {"i1", read_values<std::int8_t>},
       {"i2", read_values<std::int16_t, std::int32_t>},
       {"i4", read_values<std::int32_t>},
       {"i8", read_values<int64_t>}};
@@ -116,7 +116,11 @@ Tensor load_npy(const std::filesystem::path& path) {
 void write_npy(PendingFile& file, const Tensor& tensor) {
   const Tensor values = tensor.dtype() == DType::bf16 ? tensor.to(DType::f32) : tensor;
   const DType dtype = values.dtype();
-  const char* kind = is_floating(dtype) ? "<f" : dtype == DType::u8 ? "|u" : "<i";
+  const char* kind = is_floating(dtype)        ? "<f"
+                     : dtype == DType::u8      ? "|u"
+                     : dtype == DType::i8      ? "|i"
+                     : dtype == DType::boolean ? "|b"
+                                               : "<i";
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    kind, size_of(dtype), fmt::join(values.shape(), ", "),
                                    values.shape().rank() == 1 ? "," : "");

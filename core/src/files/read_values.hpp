@@ -31,4 +31,9 @@ Tensor read_values(BinaryReader& file, const Shape& shape, bool big_endian) {
   }
 }
 
+/// A file may hold any byte for true.
+inline Tensor read_bools(BinaryReader& file, const Shape& shape, bool big_endian) {
+  return read_values<std::uint8_t>(file, shape, big_endian).to(DType::boolean);
+}
+
 }  // namespace tarn

@@ -56,8 +56,8 @@ constexpr std::array stored_types{stored_as<float>("F32"),
                                   stored_as<std::int32_t>("I32"),
                                   stored_as<int64_t>("I64"),
                                   stored_as<std::uint8_t>("U8"),
-                                  stored_as<std::uint8_t>("BOOL"),
-                                  stored_as<std::int8_t, std::int32_t>("I8"),
+                                  stored_as<std::int8_t>("I8"),
+                                  StoredType{"BOOL", 1, read_bools},
                                   stored_as<std::int16_t, std::int32_t>("I16"),
                                   stored_as<std::uint16_t, std::int32_t>("U16"),
                                   stored_as<std::uint32_t, int64_t>("U32"),
@@ -195,7 +195,13 @@ StoredTensors read_safetensors(const fs::path& path) {
 
 NamedTensors load_safetensors(const fs::path& path) { return read_safetensors(path).tensors; }
 
-void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors) {
+void save_safetensors(const fs::path& path, const NamedTensors& tensors) {
+  PendingFile file(path);
+  write_safetensors(file, tensors);
+  file.commit();
+}
+
+void write_safetensors(PendingFile& file, const NamedTensors& tensors) {
   // Widest first, so that each tensor is aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
   std::ranges::sort(ordered, {}, [](const auto& item) {
@@ -218,10 +224,8 @@ void save_safetensors(const std::filesystem::path& path, const NamedTensors& ten
   header += '}';
   header.resize(round_up(std::ssize(header), 8), ' ');
 
-  PendingFile file(path);
   file.write(little_endian(std::ssize(header), 8) + header);
   for (const auto& item : ordered) write_values(file, item.second);
-  file.commit();
 }
 
 }  // namespace tarn

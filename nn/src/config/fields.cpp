@@ -28,6 +28,15 @@ void check_value(const Field& field) {
                         [&](std::optional<int64_t>* number) {
                           if (*number) check_range(field, **number);
                         },
+                        [&](std::optional<double>* number) {
+                          if (*number) check_range(field, **number);
+                        },
+                        [&](Shape* list) {
+                          for (const int64_t number : *list) check_range(field, number);
+                        },
+                        [&](std::vector<double>* list) {
+                          for (const double number : *list) check_range(field, number);
+                        },
                         [&](std::string* text) {
                           if (field.choices.empty() || std::ranges::count(field.choices, *text) > 0)
                             return;
@@ -70,6 +79,13 @@ Text text_of(const Field& field) {
   return std::visit(
       Overloaded{[](std::optional<int64_t>* number) {
                    return both(*number ? std::to_string(**number) : "null");
+                 },
+                 [](std::optional<double>* number) {
+                   return both(*number ? fmt::format("{}", **number) : "null");
+                 },
+                 [](Shape* list) { return both(to_string(*list)); },
+                 [](std::vector<double>* list) {
+                   return both(fmt::format("[{}]", fmt::join(*list, ", ")));
                  },
                  [](std::string* text) { return Text{json_string(*text), printable(*text)}; },
                  [](std::span<int64_t> extents) {

@@ -24,6 +24,18 @@ std::string json_members(const std::vector<Setting>& settings, std::string_view 
 
 // Rows that several tables have.
 
+inline Field count_field(std::string_view key, int64_t& count, std::string_view about) {
+  return {.key = key, .member = &count, .about = about, .presence = Field::required, .least = 1};
+}
+
+inline Field bias_field(bool& bias) {
+  return {.key = "bias", .member = &bias, .about = "Adds a learned bias."};
+}
+
+inline Field probability_field(std::string_view key, double& p, std::string_view about) {
+  return {.key = key, .member = &p, .about = about, .least = 0, .most = 1};
+}
+
 inline Field kernel_size_field(std::span<int64_t> extents) {
   return {.key = "kernel_size",
           .member = extents,

@@ -18,6 +18,11 @@ bool read_bool(const Json& value) {
   throw InvalidArgument(shown(value) + " is not true or false");
 }
 
+double read_real(const Json& value) {
+  if (!value.is_number()) throw InvalidArgument(shown(value) + " is not a number");
+  return value.get<double>();
+}
+
 std::vector<int64_t> read_numbers(const Json& value) {
   if (!value.is_array()) return {whole_number(value)};
   std::vector<int64_t> numbers;
@@ -66,9 +71,16 @@ Padding read_padding(const Json& value, int rank) {
 void read_value(const Json& value, const Field& field) {
   std::visit(
       Overloaded{[&](bool* flag) { *flag = read_bool(value); },
-                 [&](double* number) {
-                   if (!value.is_number()) throw InvalidArgument(shown(value) + " is not a number");
-                   *number = value.get<double>();
+                 [&](double* number) { *number = read_real(value); },
+                 [&](std::optional<double>* number) { *number = read_real(value); },
+                 [&](Shape* list) {
+                   const std::vector<int64_t> numbers = read_numbers(value);
+                   list->assign(numbers.begin(), numbers.end());
+                 },
+                 [&](std::vector<double>* list) {
+                   list->clear();
+                   for (const Json& item : value.is_array() ? value : Json::array({value}))
+                     list->push_back(read_real(item));
                  },
                  [&](std::string* text) {
                    if (!value.is_string()) throw InvalidArgument(shown(value) + " is not a string");

@@ -2,10 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "core/src/text.hpp"
 #include "nn/src/config/read_fields.hpp"
 #include "nn/src/model_file/blocks.hpp"
 #include "nn/src/model_file/registry.hpp"
+#include "nn/src/model_file/repetition.hpp"
 #include "tarn/nn/containers.hpp"
 
 namespace tarn::nn {
@@ -20,16 +23,28 @@ struct Depth {
   int blocks = 0;
 };
 
+/// One name or a list of them, in which null is an empty name.
+std::vector<std::string> names_in(Value layer, const std::string& key) {
+  const Value given = layer[key];
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < (given.json->is_array() ? given.json->size() : 1); ++i) {
+    const Json& name = *(given.json->is_array() ? given[i] : given).json;
+    if (!name.is_string() && !name.is_null())
+      throw InvalidArgument(key + ": " + shown(name) + " is not a name in quotes");
+    names.push_back(name.is_null() ? "" : name.get<std::string>());
+  }
+  return names;
+}
+
 class Builder {
  public:
   Builder(const Json& file, std::string_view root_type)
       : file_(file), root_type_(root_type), blocks_(read_blocks(file)) {
     for (const LayerType& type : layer_types()) layers_.emplace(lower_case(type.name), type);
-    for (const std::string& name : container_types)
-      layers_.emplace(lower_case(name), LayerType{name});
-    for (const auto& [key, block] : blocks_) {
-      if (layers_.contains(key))
-        throw InvalidArgument("/blocks: " + in_quotes(block.name) +
+    // A block keeps its meaning when a later release has a layer of that name.
+    for (const std::string& name : container_types) {
+      if (blocks_.contains(lower_case(name)))
+        throw InvalidArgument("/blocks: " + in_quotes(name) +
                               " is a layer type already; rename the block");
     }
   }
@@ -42,6 +57,21 @@ class Builder {
  private:
   std::string type_of(Value layer) const {
     return type_name(*layer["type"].json, layer.json == &file_ ? root_type_ : "");
+  }
+
+  /// Whether the layer has that type, and no block or user's layer has taken the name.
+  bool is_built_in(Value layer, const std::string& type) const {
+    const Json& written = *layer["type"].json;
+    const std::string own = written.is_string()    ? written.get<std::string>()
+                            : layer.json == &file_ ? root_type_
+                                                   : "";
+    return lower_case(own) == type && !blocks_.contains(type) && !layers_.contains(type);
+  }
+
+  void count_use() {
+    if (++block_uses_ > 4 * most_layers)
+      throw InvalidArgument(fmt::format(
+          "blocks are used or repeated more often than the limit of {} times", 4 * most_layers));
   }
 
   /// Walks the expanded model without building it, so that one past the limits is refused at once.
@@ -58,15 +88,21 @@ class Builder {
       if (++depth.blocks > 4 * deepest_nesting)
         throw InvalidArgument(
             fmt::format("blocks are nested deeper than the limit of {}", 4 * deepest_nesting));
-      if (++block_uses_ > 4 * most_layers)
-        throw InvalidArgument(
-            fmt::format("blocks are used more often than the limit of {} times", 4 * most_layers));
+      count_use();
       const Scope scope{&block->second, layer};
       return check_limits({scope.block->definition, &scope}, depth);
     }
     if (depth.containers++ > deepest_nesting)
       throw InvalidArgument(
           fmt::format("layers are nested deeper than the limit of {}", deepest_nesting));
+    if (is_built_in(layer, "repeat")) {
+      const Json& times = *layer["times"].json;
+      for (double i = 0; times.is_number() && i < times.get<double>(); ++i) {
+        count_use();
+        check_limits(layer["layer"], depth);
+      }
+      return;
+    }
     if (layer_count_++ > most_layers)
       throw InvalidArgument(fmt::format(
           "with its blocks expanded, the model has more than the limit of {} layers", most_layers));
@@ -78,7 +114,8 @@ class Builder {
     for (const char* key : {"shortcut", "activation"}) check_limits(layer[key], depth);
   }
 
-  AnyModule build(Value layer, const std::string& pointer) {
+  /// `wired` says that the layer is a graph's, and so may have the key "from".
+  AnyModule build(Value layer, const std::string& pointer, bool wired = false) {
     std::string type;
     const Json& name = *layer["name"].json;
     try {
@@ -88,7 +125,7 @@ class Builder {
       type = type_of(layer);
       if (!name.is_null() && !name.is_string())
         throw InvalidArgument("name: " + shown(name) + " is not a string");
-      AnyModule module = build_typed(layer, type, pointer);
+      AnyModule module = build_typed(layer, type, pointer, wired);
       if (name.is_string()) module->set_name(name.get<std::string>());
       return module;
     } catch (Error& error) {
@@ -104,10 +141,12 @@ class Builder {
     }
   }
 
-  AnyModule build_typed(Value layer, const std::string& type, const std::string& pointer) {
+  AnyModule build_typed(Value layer, const std::string& type, const std::string& pointer,
+                        bool wired) {
     Keys keys = layer.json == &file_ ? reserved_keys : Keys{"type", "name"};
     if (layer.json == &file_ && !root_takes(file_, root_type_, "checkpoint"))
       keys.emplace_back("checkpoint");
+    if (wired) keys.emplace_back("from");
     const std::string key = lower_case(type);
     if (const auto block = blocks_.find(key); block != blocks_.end())
       return use_block(block->second, layer, pointer, keys);
@@ -120,6 +159,9 @@ class Builder {
           Concat(axis.is_null() ? 1 : at_place("axis", [&] { return whole_number(axis); })), layer,
           pointer, "branches", keys);
     }
+    if (is_built_in(layer, "graph")) return graph(layer, pointer, keys);
+    if (is_built_in(layer, "repeat"))
+      throw InvalidArgument("it stands only in a list of layers, such as a Sequential's");
     const auto found = layers_.find(key);
     if (found == layers_.end()) throw InvalidArgument(unknown_type(*layer.json, type));
 
@@ -159,9 +201,44 @@ class Builder {
     for (std::size_t i = 0; i < list.json->size(); ++i) {
       const bool is_null_argument = list[i].json->is_null() && !list.json->at(i).is_null();
       if (!is_null_argument)
-        container.add(build(list[i], fmt::format("{}/{}/{}", pointer, key, i)));
+        add_child(container, list[i], fmt::format("{}/{}/{}", pointer, key, i));
     }
     return container;
+  }
+
+  /// One layer, or all those that a Repeat stands for.
+  template <class Kind>
+  void add_child(Kind& container, Value layer, const std::string& pointer) {
+    if (layer.json->is_object() && is_built_in(layer, "repeat")) {
+      Repetition repetition = at_place(printable(pointer) + " (Repeat)", [&] {
+        const bool was_placed = std::exchange(placed_, true);
+        Repetition checked(layer);
+        placed_ = was_placed;
+        return checked;
+      });
+      for (int64_t i = 0; i < repetition.times(); ++i)
+        add_child(container, repetition.copy(i), pointer + "/layer");
+      return;
+    }
+    AnyModule child = build(layer, pointer, std::is_same_v<Kind, Graph>);
+    if constexpr (std::is_same_v<Kind, Graph>) {
+      if (!layer["from"].json->is_null()) {
+        std::string name =
+            child->name().empty() ? std::to_string(container.children().size()) : child->name();
+        return container.add(std::move(name), std::move(child), names_in(layer, "from"));
+      }
+    }
+    container.add(std::move(child));
+  }
+
+  Graph graph(Value layer, const std::string& pointer, Keys keys) {
+    keys.insert(keys.end(), {"inputs", "outputs"});
+    Graph result =
+        with_children(layer["inputs"].json->is_null() ? Graph() : Graph(names_in(layer, "inputs")),
+                      layer, pointer, "layers", keys);
+    if (!layer["outputs"].json->is_null()) result.set_outputs(names_in(layer, "outputs"));
+    result.order();
+    return result;
   }
 
   Residual residual(Value layer, const std::string& pointer, Keys keys) {
@@ -187,7 +264,8 @@ class Builder {
                  ? R"("type" is missing; add it, or for a file saved by Burn pass it with --type)"
                  : R"("type" is missing)";
     }
-    Keys names;
+    Keys names = container_types;
+    names.insert(names.end(), {"Graph", "Repeat"});
     for (const auto& item : blocks_) names.push_back(item.second.name);
     for (const auto& item : layers_) names.push_back(item.second.name);
     return "unknown type " + in_quotes(type) + suggestion_for_slip(type, names);

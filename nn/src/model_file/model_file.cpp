@@ -14,6 +14,14 @@
 namespace tarn::nn {
 namespace {
 
+/// `, "key": [names]`, with null for an empty name.
+std::string names_json(std::string_view key, const std::vector<std::string>& names) {
+  std::vector<std::string> texts;
+  texts.reserve(names.size());
+  for (const std::string& name : names) texts.push_back(name.empty() ? "null" : json_string(name));
+  return fmt::format(R"(, "{}": [{}])", key, fmt::join(texts, ", "));
+}
+
 /// One layer to a line. `extra` follows the name.
 std::string layer_json(const Module& module, const std::string& indent,
                        const std::string& extra = "") {
@@ -24,6 +32,10 @@ std::string layer_json(const Module& module, const std::string& indent,
     text += ", " + json_members(settings, ", ");
   if (dynamic_cast<const Container*>(&module) == nullptr) return text + "}";
 
+  const auto* graph = dynamic_cast<const Graph*>(&module);
+  if (graph != nullptr)
+    text +=
+        names_json("inputs", graph->input_names()) + names_json("outputs", graph->output_names());
   const auto* residual = dynamic_cast<const Residual*>(&module);
   const std::string deeper = indent + "  ";
   std::string list;
@@ -35,7 +47,9 @@ std::string layer_json(const Module& module, const std::string& indent,
                            &*child == residual->shortcut() ? "shortcut" : "activation",
                            layer_json(*child, deeper));
     } else {
-      list += (list.empty() ? "\n" : ",\n") + deeper + layer_json(*child, deeper);
+      const Graph::Sources* sources = graph != nullptr ? graph->sources_of(*child) : nullptr;
+      list += (list.empty() ? "\n" : ",\n") + deeper +
+              layer_json(*child, deeper, sources != nullptr ? names_json("from", *sources) : "");
     }
   }
   return fmt::format(R"({}, "{}": [{}]{}}})", text,
@@ -60,6 +74,8 @@ int64_t fitting_channels(const ModelFile& file, Shape shape) {
   if (stated == 0 && file.model->parameter_count() > 0 && file.input_shape &&
       file.input_shape->rank() == 4)
     stated = (*file.input_shape)[1];
+  // Its other inputs are not known here.
+  if (file.model->input_names().size() > 1) return stated >= 1 && stated <= 4 ? stated : shape[1];
   const int64_t own = shape[1];
   int64_t best = own;
   int64_t most_passed = -1;
@@ -81,7 +97,11 @@ ModelFile ModelFile::from_json(std::string_view json, std::string_view type) {
   const Json file = parse_json(json);
   ModelFile result{build_model(file, type)};
   if (const Json shape = file.value("input_shape", Json()); !shape.is_null()) {
-    result.input_shape = at_place("/input_shape", [&] { return read_shape(shape); });
+    const bool has_several = shape.is_array() && !shape.empty() && shape[0].is_array();
+    for (const Json& each : has_several ? shape : Json::array({shape}))
+      (result.input_shape ? result.more_input_shapes.emplace_back()
+                          : result.input_shape.emplace()) =
+          at_place("/input_shape", [&] { return read_shape(each); });
   }
   result.picture =
       at_place("/picture", [&] { return read_picture(file.value("picture", Json())); });
@@ -98,7 +118,11 @@ ModelFile ModelFile::load(const std::filesystem::path& path, std::string_view ty
 
 std::string ModelFile::to_json() const {
   std::string extra;
-  if (input_shape) extra += R"(, "input_shape": )" + to_string(*input_shape);
+  if (input_shape) {
+    std::string shapes = to_string(*input_shape);
+    for (const Shape& more : more_input_shapes) shapes += ", " + to_string(more);
+    extra += R"(, "input_shape": )" + (more_input_shapes.empty() ? shapes : "[" + shapes + "]");
+  }
   for (const auto& [key, members] :
        {std::pair("checkpoint", json_members(checkpoint)), {"picture", json_members(picture)}}) {
     if (!members.empty()) extra += fmt::format(",\n  \"{}\": {{{}}}", key, members);

@@ -51,19 +51,27 @@ Json number_schema(const Field& field, const char* type) {
   return schema;
 }
 
+/// One number stands for a list of it.
+Json list_schema(const Field& field, const char* type) {
+  Json schema = number_schema(field, type);
+  schema.update({{"type", Json::array({type, "array"})}, {"items", or_unset(schema)}});
+  return schema;
+}
+
 Json value_schema(const Field& field) {
   return std::visit(
       Overloaded{
           [](bool*) { return Json{{"enum", {true, false, 0, 1}}}; },
           [&](double*) { return number_schema(field, "number"); },
+          [&](std::optional<double>*) { return number_schema(field, "number"); },
+          [&](Shape*) { return list_schema(field, "integer"); },
+          [&](std::vector<double>*) { return list_schema(field, "number"); },
           [&](std::string*) {
             return field.choices.empty() ? Json{{"type", "string"}} : Json{{"enum", field.choices}};
           },
           [&](std::span<int64_t> extents) {
-            Json schema = number_schema(field, "integer");
-            schema.update({{"type", {"integer", "array"}},
-                           {"items", or_unset(schema)},
-                           {"anyOf", lengths({1, std::ssize(extents)})}});
+            Json schema = list_schema(field, "integer");
+            schema["anyOf"] = lengths({1, std::ssize(extents)});
             return schema;
           },
           [](PaddingField member) { return reference_to(fmt::format("padding{}d", member.rank)); },
@@ -116,6 +124,9 @@ std::string kind_of(const Field& field) {
                                          : fmt::format("`{}`", fmt::join(field.choices, "` or `"));
                             },
                             [](std::span<int64_t>) -> std::string { return "extents"; },
+                            [](std::optional<double>*) -> std::string { return "number"; },
+                            [](Shape*) -> std::string { return "integers"; },
+                            [](std::vector<double>*) -> std::string { return "numbers"; },
                             [](PaddingField) -> std::string { return "padding"; },
                             [](auto*) -> std::string { return "integer"; }},
                  field.member);
@@ -146,6 +157,7 @@ std::string json_schema() {
   for (const int rank : {1, 2, 3})
     definitions[fmt::format("padding{}d", rank)] = padding_schema(rank);
   std::vector<std::string> names = container_types;
+  names.insert(names.end(), {"Graph", "Repeat"});
   for (const LayerType& type : layer_types()) {
     type.describe([&](const Fields& fields) { definitions[type.name] = layer_schema(fields); });
     names.push_back(type.name);
@@ -154,7 +166,7 @@ std::string json_schema() {
     Json& definition = definitions[name];
     for (const char* key : {"type", "name", "$schema", "input_shape", "picture", "blocks"})
       definition["properties"][key] = true;
-    definition["properties"].emplace("checkpoint", true);
+    for (const char* key : {"checkpoint", "from"}) definition["properties"].emplace(key, true);
     definition["additionalProperties"] = false;
     definitions["layer"]["allOf"].push_back(
         {{"if", {{"required", {"type"}}, {"properties", {{"type", {{"const", name}}}}}}},

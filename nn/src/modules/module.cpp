@@ -6,26 +6,15 @@
 #include <ostream>
 
 #include "core/src/text.hpp"
-#include "nn/src/graph/trace.hpp"
+#include "nn/src/modules/bindings.hpp"
 #include "nn/src/modules/display.hpp"
+#include "nn/src/modules/running.hpp"
 
 namespace tarn::nn {
 namespace {
 
 constexpr std::string_view moved_from =
     "this module was moved from; pass a copy if you need it again";
-
-/// Runs `work` as `module`, whose path goes in front of any error.
-Tensor run_as(const Module& module, auto work) {
-  module.children();  // Throws if it was moved from.
-  const Running running(module);
-  try {
-    return running.returns(work());
-  } catch (Error& error) {
-    running.fails(error);
-    throw;
-  }
-}
 
 void display(const Module& module, int depth, const std::string& indent, std::string& out) {
   out += printable(module.shown_type());
@@ -53,7 +42,7 @@ void display(const Module& module, int depth, const std::string& indent, std::st
 
 }  // namespace
 
-AnyModule::AnyModule(const AnyModule& other) : AnyModule(other->copy_(*other)) {}
+AnyModule::AnyModule(const AnyModule& other) : AnyModule(copy_of(*other)) {}
 AnyModule::AnyModule(AnyModule&& other) noexcept = default;
 AnyModule::~AnyModule() = default;
 
@@ -67,62 +56,13 @@ Module& AnyModule::held() const {
   return *module_;
 }
 
-int64_t Saved::bytes() const {
-  int64_t total = 0;
-  for (const Tensor& tensor : tensors) total += tensor.type().bytes();
-  for (const Saved& child : children) total += child.bytes();
-  return total;
-}
-
-Tensor Module::forward(const Tensor& x) const {
-  return run_as(*this, [&] {
-    if (!x.is_placeholder()) {
-      require_weights();
-    } else if (const std::optional<Shape> shape = output_shape(x.shape())) {
-      return record(Node::Opaque{copy()}, {&x, 1}, {*shape, x.dtype()});
-    }
-    return compute(x);
-  });
-}
-
-Tensor Module::forward(const Tensor& x, Saved& saved) const {
-  return run_as(*this, [&] {
-    require_weights();
-    Saved fresh{.input = x.type()};
-    Tensor y = compute_and_save(x, fresh);
-    fresh.output = y.shape();
-    saved = std::move(fresh);
-    return y;
-  });
-}
-
-Tensor Module::backward(const Saved& saved, const Tensor& dy) const {
-  Tensor dx(saved.input, dy.device());
-  backward(saved, dy, dx);
-  return dx;
-}
-
-void Module::backward(const Saved& saved, const Tensor& dy, const Tensor& dx, double factor) const {
-  run_as(*this, [&] {
-    if (!saved.output) throw InvalidArgument("nothing was saved; call forward(x, saved) first");
-    if (dy.shape() != *saved.output) {
-      throw InvalidArgument(fmt::format("the gradient has shape {}, but the output had {}",
-                                        to_string(dy.shape()), to_string(*saved.output)));
-    }
-    if (dx.shape() != saved.input.shape) {
-      throw InvalidArgument(fmt::format("dx has shape {}, but the input had {}",
-                                        to_string(dx.shape()), to_string(saved.input.shape)));
-    }
-    dx.require_writable();
-    // A container reads dy again after it has written dx.
-    compute_gradient(saved, dy.may_overlap(dx) ? dy.clone() : dy, dx, factor);
-    return dx;
-  });
-}
-
-void Module::compute_gradient(const Saved& /*saved*/, const Tensor& /*dy*/, const Tensor& /*dx*/,
-                              double /*factor*/) const {
-  throw Unsupported("this layer runs for inference only, and has no backward pass");
+AnyModule AnyModule::copy_of(const Module& held) {
+  const detail::Kind* kind = held.kind_;
+  if (kind == nullptr || kind->copy == nullptr)
+    throw InvalidArgument(place_of(held, "") +
+                          ": it must be copied here; make it copyable, and pass it by its own C++ "
+                          "type or as a child");
+  return kind->copy(held);
 }
 
 void Module::require_weights() const {
@@ -159,10 +99,6 @@ void Module::to(DType dtype) {
   });
 }
 
-std::optional<AnyModule> Module::copy() const {
-  return copy_ != nullptr ? std::optional(copy_(*this)) : std::nullopt;
-}
-
 const Module& Module::child(std::string_view name) const {
   require_whole();
   const auto found = child_positions_.find(name);
@@ -171,11 +107,19 @@ const Module& Module::child(std::string_view name) const {
   return *children_[found->second];
 }
 
-const Tensor& Module::parameter(std::string_view name) const {
+const Parameter& Module::find_parameter(std::string_view name) const {
   require_whole();
   const auto found = std::ranges::find(parameters_, name, &Parameter::name);
   if (found == parameters_.end()) throw InvalidArgument("there is no parameter " + in_quotes(name));
-  return found->value;
+  return *found;
+}
+
+const Tensor& Module::parameter(std::string_view name) const {
+  return Bindings::value_of(find_parameter(name));
+}
+
+void Module::update_statistic(std::string_view name, const Tensor& value) const {
+  Bindings::update(find_parameter(name), value);
 }
 
 int64_t Module::parameter_count() const {
@@ -189,7 +133,8 @@ int64_t Module::parameter_count() const {
 void Module::each_parameter(const std::function<void(const std::string&, Parameter&)>& visit,
                             const std::string& prefix) {
   require_whole();
-  for (Parameter& own : parameters_) visit(prefix + own.name, own);
+  for (Parameter& own : parameters_)
+    visit(own.name.empty() ? prefix.substr(0, prefix.size() - 1) : prefix + own.name, own);
   for (AnyModule& each : children_) each->each_parameter(visit, prefix + each->name() + ".");
 }
 

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "core/src/threads.hpp"
-#include "nn/src/graph/trace.hpp"
 #include "nn/src/modules/display.hpp"
+#include "nn/src/modules/running.hpp"
 
 namespace tarn::nn::detail {
 namespace {
@@ -63,17 +63,19 @@ Whereabouts::~Whereabouts() {
   living().modules.erase(this);
 }
 
-void Whereabouts::require_registered(const Module& model, std::size_t bytes) {
+void Whereabouts::require_registered(const Module& model) {
+  const Kind* kind = model.kind_;
   const auto holds_parameters = [&](const void* address) {
     const auto& member = static_cast<const Module&>(*static_cast<const Whereabouts*>(address));
     return &member != &model && !member.is_moved_from_ && !member.parameters().empty();
   };
   const void* start = dynamic_cast<const void*>(&model);
   if (model.ran_unregistered_ ||
-      std::ranges::any_of(living_within(start, std::max(bytes, model.bytes_)), holds_parameters)) {
+      std::ranges::any_of(living_within(start, kind != nullptr ? kind->bytes : 0),
+                          holds_parameters)) {
     throw InvalidArgument(place_of(model, "") + ": " + std::string(unregistered));
   }
-  for (const AnyModule& child : model.children()) require_registered(*child, 0);
+  for (const AnyModule& child : model.children()) require_registered(*child);
 }
 
 bool Whereabouts::note_call(const Module& model, const Module& caller, const Module& callee) {

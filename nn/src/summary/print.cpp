@@ -25,6 +25,13 @@ std::string with_commas(int64_t number) {
   return text;
 }
 
+/// Each with a comma in front.
+std::string further(const std::vector<Shape>& shapes) {
+  std::string text;
+  for (const Shape& shape : shapes) text += ", " + to_string(shape);
+  return text;
+}
+
 std::array<Total, 4> totals(const std::vector<Row>& rows) {
   int64_t bytes = 0;
   for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -34,7 +41,7 @@ std::array<Total, 4> totals(const std::vector<Row>& rows) {
   return {{{"Parameters", "parameters", rows[0].parameters,
             "learned values, without batch norm's running statistics"},
            {"Multiply-adds", "multiply_adds", rows[0].multiply_adds,
-            "of convolutions and linear layers, without biases"},
+            "of convolutions and matrix products, without biases"},
            {"Pooling work", "pooling_work", rows[0].pooling_work,
             "outputs times the cells of a window, at most the input's"},
            {"Output bytes", "output_bytes", bytes,
@@ -87,7 +94,7 @@ Table table_of(const std::vector<const Row*>& rows, bool as_tree) {
                                                                           : row.path);
     table.lines.push_back(
         {{(as_tree ? branches[i] : "") + name, printable(row.type),
-          row.output   ? to_string(*row.output)
+          row.output   ? to_string(*row.output) + further(row.more_outputs)
           : row.failed ? "FAILS"
                        : "",
           unless_zero(row.parameters), unless_zero(row.multiply_adds),
@@ -111,6 +118,8 @@ std::string row_json(const Row& row) {
       json_string(row.name), json_string(row.path), json_string(row.type), row.depth,
       json_string(row.settings), row.output ? to_string(*row.output) : "null", row.parameters,
       row.multiply_adds, row.pooling_work, row.output_bytes, list(row.receptive_field));
+  if (row.output && !row.more_outputs.empty())
+    text += R"(, "output_shapes": [)" + to_string(*row.output) + further(row.more_outputs) + "]";
   if (!row.kernel.empty()) text += R"(, "kernel": )" + json_string(row.kernel);
   if (row.microseconds) text += fmt::format(R"(, "microseconds": {:.3f})", *row.microseconds);
   return text + (row.failed ? R"(, "failed": true})" : "}");
@@ -147,6 +156,8 @@ std::string Summary::to_string(const Style& style) const {
     out += (markdown ? "- " + markdown_text(text) : text) + '\n';
   };
   note(fmt::format("Input: {} {}", tarn::to_string(input.shape), tarn::to_string(input.dtype)));
+  for (const TensorType& more : more_inputs)
+    note(fmt::format("Input: {} {}", tarn::to_string(more.shape), tarn::to_string(more.dtype)));
   if (!error.empty()) {
     note("Stopped at " + printable(error));
     return out;

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "nn/src/graph/trace.hpp"
+#include "core/src/internals.hpp"
+#include "core/src/ops/rules.hpp"
+#include "nn/src/compile/traced_model.hpp"
 #include "tarn/nn/summary.hpp"
 
 namespace tarn::nn {
@@ -33,38 +35,57 @@ Receptive through(Receptive field, std::span<const Axis> windows) {
   return field;
 }
 
-Receptive field_of(const Node& node, const std::vector<Receptive>& fields) {
-  if (std::holds_alternative<Node::Input>(node.action))
-    return {.rank = std::clamp(node.value.shape().rank() - 2, 1, 3)};
-  if (const auto* pool = node.op<Pool>())
-    return through(fields[node.inputs[0]], pool->pooling.pooled_axes());
-  if (const auto* conv = node.op<Conv>()) return through(fields[node.inputs[0]], conv->axes);
-  const auto* softmax = node.op<AxisSoftmax>();
-  const bool keeps_cells = node.op<Elementwise>() != nullptr || node.op<ChannelNorm>() != nullptr ||
-                           std::holds_alternative<Node::Join>(node.action) ||
-                           (softmax != nullptr && softmax->axis < 2);
-  if (!keeps_cells) return {};
-  Receptive widest = fields[node.inputs[0]];
-  for (const NodeId input : node.inputs) {
-    for (int i = 0; i < 3; ++i)
-      widest.axes[i].size = std::max(widest.axes[i].size, fields[input].axes[i].size);
-  }
-  return widest;
+/// Empty for a value that does not depend on an input.
+using Seen = std::optional<Receptive>;
+
+bool keeps_cells(const Node& node, const tarn::Graph& graph) {
+  // A reduction may take the batch and the channels, which are the first two axes.
+  if (const auto* fused = node.op<Fused>()) return fused->reduced < 4;
+  if (std::holds_alternative<View>(node.action))
+    return std::holds_alternative<Reshape>(std::get<View>(node.action)) &&
+           graph.types[node.inputs[0]].shape == graph.types[node.outputs[0]].shape;
+  return std::holds_alternative<Assemble>(node.action);
 }
 
-void count_work(const Node& node, Summary::Row& row) {
-  const int64_t outputs = node.value.shape().elements();
-  const auto add = [&](int64_t& total, int64_t per_output) {
-    total = checked_add(total, checked_mul(outputs, per_output));
-  };
-  if (const auto* conv = node.op<Conv>())
-    add(row.multiply_adds, conv->weight_shape().elements() / conv->out_channels);
-  if (const auto* linear = node.op<InnerProduct>()) add(row.multiply_adds, linear->in_features);
-  if (const auto* pool = node.op<Pool>()) {
-    int64_t cells = 1;
-    for (const Axis& axis : pool->pooling.axes) cells *= std::min(axis.kernel, axis.input);
-    add(row.pooling_work, cells);
+Seen field_of(const Node& node, const tarn::Graph& graph, const std::vector<Seen>& fields) {
+  Seen widest;
+  for (const ValueId input : node.inputs) {
+    const Seen& field = fields[input];
+    if (!field) continue;
+    if (!widest || field->rank == 0) widest = field;
+    for (int i = 0; i < 3; ++i)
+      widest->axes[i].size = std::max(widest->axes[i].size, field->axes[i].size);
   }
+  if (!widest) return widest;
+  if (const auto* pool = node.op<Pool>()) return through(*widest, pool->pooling.pooled_axes());
+  if (const auto* layer = node.op<ConvolutionLayer>())
+    return through(*widest, layer->convolution.spatial_axes());
+  return keeps_cells(node, graph) ? *widest : Receptive{};
+}
+
+std::vector<Seen> fields_of(const tarn::Graph& graph) {
+  std::vector<Seen> fields(graph.types.size());
+  for (const ValueId input : graph.inputs)
+    fields[input] = Receptive{.rank = std::clamp(graph.types[input].shape.rank() - 2, 1, 3)};
+  for (const Node& node : graph.nodes) {
+    for (const ValueId output : node.outputs) fields[output] = field_of(node, graph, fields);
+  }
+  return fields;
+}
+
+Summary::Row row_of(const Call& call, const std::vector<Seen>& fields) {
+  Summary::Row row = call.row;
+  for (const Tensor& output : call.outputs) {
+    if (!output.defined()) continue;
+    (row.output ? row.more_outputs.emplace_back() : row.output.emplace()) = output.shape();
+    row.output_bytes = checked_add(row.output_bytes, output.type().bytes());
+  }
+  if (!row.output || !call.outputs[0].defined() || Internals::marks(call.outputs[0]).trace == 0)
+    return row;
+  const Receptive field = fields[Internals::marks(call.outputs[0]).value].value_or(Receptive{});
+  for (const Reach& reach : std::span(field.axes).last(field.rank))
+    row.receptive_field.push_back(std::llround(std::min(reach.size, 0x1p62)));
+  return row;
 }
 
 /// Adds each row's figure to its parent's, from the leaves up.
@@ -82,36 +103,34 @@ void add_upwards(std::vector<Summary::Row>& rows, auto add) {
 }  // namespace
 
 Summary summarize(const Module& model, const Shape& input, DType dtype) {
-  Summary summary{.input = {input, dtype}};
-  const Graph graph = trace(model, summary.input);
-  if (graph.calls.empty()) std::rethrow_exception(graph.error);
-  std::vector<Receptive> fields;
-  fields.reserve(graph.nodes.size());
-  for (const Node& node : graph.nodes) fields.push_back(field_of(node, fields));
+  return summarize_all(model, {{input, dtype}});
+}
 
-  for (const Call& call : graph.calls) {
-    Summary::Row row = call.row;
-    if (call.output) {
-      const Tensor& output = graph.nodes[*call.output].value;
-      const Receptive& field = fields[*call.output];
-      row.output = output.shape();
-      row.output_bytes = output.type().bytes();
-      for (const Reach& reach : std::span(field.axes).last(field.rank))
-        row.receptive_field.push_back(std::llround(std::min(reach.size, 0x1p62)));
-    }
-    summary.rows.push_back(std::move(row));
+Summary summarize_all(const Module& model, const std::vector<TensorType>& inputs) {
+  if (inputs.empty()) throw InvalidArgument("a summary needs an input");
+  Summary summary{.input = inputs[0], .more_inputs = {inputs.begin() + 1, inputs.end()}};
+  const TracedModel traced(model, inputs, Device(), false);
+  if (traced.calls.empty()) std::rethrow_exception(traced.error);
+  const std::vector<Seen> fields = fields_of(traced.graph);
+  for (const Call& call : traced.calls) summary.rows.push_back(row_of(call, fields));
+  for (const Node& node : traced.graph.nodes) {
+    const auto* op = std::get_if<Op>(&node.action);
+    if (op == nullptr || node.place == nullptr) continue;
+    const Cost cost = cost_of(*op);
+    Summary::Row& row = summary.rows[node.place->row];
+    row.multiply_adds = checked_add(row.multiply_adds, cost.multiply_adds);
+    row.pooling_work = checked_add(row.pooling_work, cost.pooling_work);
   }
-  for (const Node& node : graph.nodes) count_work(node, summary.rows[node.call]);
   add_upwards(summary.rows, [](Summary::Row& parent, const Summary::Row& child) {
     parent.multiply_adds = checked_add(parent.multiply_adds, child.multiply_adds);
     parent.pooling_work = checked_add(parent.pooling_work, child.pooling_work);
   });
 
   try {
-    if (graph.error) std::rethrow_exception(graph.error);
+    if (traced.error) std::rethrow_exception(traced.error);
   } catch (const InvalidArgument& error) {
     summary.error = error.what();
-    summary.rows[graph.failed_call].failed = true;
+    summary.rows[traced.failed_call].failed = true;
   }
   return summary;
 }

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+#include <numbers>
+
 #include "core/src/files/file.hpp"
 #include "nn/src/modules/display.hpp"
 #include "nn/src/weights/mismatch.hpp"
@@ -22,6 +25,35 @@ NamedTensors declared(const Module& model) {
   return tensors;
 }
 
+Tensor drawn(const Shape& shape, const Distribution& from, std::uint64_t seed) {
+  Tensor values = Tensor::random(shape, {}, DType::f32, seed);
+  const Tensor angles = from.is_normal ? Tensor::random(shape, {}, DType::f32, ~seed) : values;
+  const auto* angle = angles.data<float>();
+  for (float& value : std::span(values.data<float>(), shape.elements())) {
+    // Box and Muller's transform.
+    const double unit = from.is_normal ? std::sqrt(-2 * std::log((1.0 - value) / 2)) *
+                                             std::cos(std::numbers::pi * *angle++)
+                                       : value;
+    value = static_cast<float>(from.centre + from.spread * unit);
+  }
+  return values;
+}
+
+void draw_weights(Module& model, std::uint64_t seed, bool for_training) {
+  NamedTensors tensors;
+  for (const auto& [path, parameter] : model.parameters()) {
+    const Distribution plain{parameter->centre, parameter->spread};
+    const Tensor values =
+        drawn(parameter->value.shape(), for_training ? parameter->initial.value_or(plain) : plain,
+              seed * 1'000'003 + tensors.size());
+    if (parameter->zero_row)
+      values.slice(0, *parameter->zero_row, *parameter->zero_row + 1)
+          .copy_from(Tensor::zeros({1, values.shape()[1]}));
+    tensors[path] = values;
+  }
+  set_weights(model, tensors);
+}
+
 }  // namespace
 
 void require_all_weights(const Module& model) {
@@ -32,7 +64,7 @@ void require_all_weights(const Module& model) {
 }
 
 NamedTensors weights(WholeModel model) {
-  detail::Whereabouts::require_registered(model.model, model.bytes);
+  detail::Whereabouts::require_registered(model.model);
   require_all_weights(model.model);
   return declared(model.model);
 }
@@ -57,16 +89,13 @@ void save_weights(WholeModel model, const std::filesystem::path& path) {
   save_safetensors(path, weights(model));
 }
 
-void randomize_weights(Module& model, std::uint64_t seed) {
-  NamedTensors tensors;
-  for (const auto& [path, parameter] : model.parameters()) {
-    const Tensor values =
-        Tensor::random(parameter->value.shape(), {}, DType::f32, seed * 1'000'003 + tensors.size());
-    for (float& value : std::span(values.data<float>(), values.shape().elements())) {
-      value = static_cast<float>(parameter->centre + parameter->spread * value);
-    }
-    tensors[path] = values;
-  }
+void initialize_weights(Module& model, std::uint64_t seed) { draw_weights(model, seed, true); }
+
+void randomize_weights(Module& model, std::uint64_t seed) { draw_weights(model, seed, false); }
+
+void keep_statistics(Module& model, const Training& training) {
+  NamedTensors tensors = declared(model);
+  for (const auto& [path, tensor] : training.statistics) tensors[path] = tensor;
   set_weights(model, tensors);
 }
 

@@ -11,10 +11,13 @@
 namespace tarn {
 
 inline DLDataType to_dlpack(DType dtype) {
-  const DLDataTypeCode code = dtype == DType::bf16 ? kDLBfloat
-                              : is_floating(dtype) ? kDLFloat
-                              : dtype == DType::u8 ? kDLUInt
-                                                   : kDLInt;
+  // DLPack names this code from version 0.8 on.
+  constexpr int bool_code = 6;
+  const int code = dtype == DType::boolean ? bool_code
+                                           : int{dtype == DType::bf16 ? kDLBfloat
+                                                 : is_floating(dtype) ? kDLFloat
+                                                 : dtype == DType::u8 ? kDLUInt
+                                                                      : kDLInt};
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -71,8 +74,8 @@ inline Tensor import_tensor(const DLTensor& view, const std::shared_ptr<void>& o
     }
   });
 
-  for (const DType dtype :
-       {DType::f32, DType::f64, DType::f16, DType::bf16, DType::i32, DType::i64, DType::u8}) {
+  for (const DType dtype : {DType::f32, DType::f64, DType::f16, DType::bf16, DType::i32, DType::i64,
+                            DType::u8, DType::i8, DType::boolean}) {
     const DLDataType known = to_dlpack(dtype);
     if (view.dtype.code != known.code || view.dtype.bits != known.bits || view.dtype.lanes != 1)
       continue;
@@ -82,7 +85,8 @@ inline Tensor import_tensor(const DLTensor& view, const std::shared_ptr<void>& o
     return Tensor::borrow_strided(static_cast<std::byte*>(view.data) + view.byte_offset, shape,
                                   strides, dtype, device, patient_owner);
   }
-  throw Unsupported("the DLPack tensor's type is none of f32, f64, f16, bf16, i32, i64 and u8");
+  throw Unsupported(
+      "the DLPack tensor's type is none of f32, f64, f16, bf16, i32, i64, u8, i8 and bool");
 }
 
 }  // namespace detail

@@ -71,6 +71,91 @@ struct SoftmaxConfig {
   TARN_CONFIG(SoftmaxConfig, PlainLayer<SoftmaxConfig>)
 };
 
+struct TanhConfig {
+  static std::string type() { return "Tanh"; }
+  static Fields fields() { return {}; }
+  static Tensor apply(const Tensor& x);
+  TARN_CONFIG(TanhConfig, PlainLayer<TanhConfig>)
+};
+
+struct HardswishConfig {
+  bool inplace = false;
+
+  static std::string type() { return "Hardswish"; }
+  Fields fields();
+  static Tensor apply(const Tensor& x);
+  TARN_CONFIG(HardswishConfig, PlainLayer<HardswishConfig>)
+};
+
+struct HardsigmoidConfig {
+  bool inplace = false;
+
+  static std::string type() { return "Hardsigmoid"; }
+  Fields fields();
+  static Tensor apply(const Tensor& x);
+  TARN_CONFIG(HardsigmoidConfig, PlainLayer<HardsigmoidConfig>)
+};
+
+struct MishConfig {
+  bool inplace = false;
+
+  static std::string type() { return "Mish"; }
+  Fields fields();
+  static Tensor apply(const Tensor& x);
+  TARN_CONFIG(MishConfig, PlainLayer<MishConfig>)
+};
+
+struct ELUConfig {
+  double alpha = 1;
+  bool inplace = false;
+
+  static std::string type() { return "ELU"; }
+  Fields fields();
+  Tensor apply(const Tensor& x) const;
+  TARN_CONFIG(ELUConfig, PlainLayer<ELUConfig>)
+};
+
+struct SoftplusConfig {
+  double beta = 1;
+  double threshold = 20;
+
+  static std::string type() { return "Softplus"; }
+  Fields fields();
+  Tensor apply(const Tensor& x) const;
+  TARN_CONFIG(SoftplusConfig, PlainLayer<SoftplusConfig>)
+};
+
+struct LogSoftmaxConfig {
+  /// Without it, as for Softmax.
+  std::optional<int64_t> dim{};
+
+  static std::string type() { return "LogSoftmax"; }
+  Fields fields();
+  Tensor apply(const Tensor& x) const;
+  TARN_CONFIG(LogSoftmaxConfig, PlainLayer<LogSoftmaxConfig>)
+};
+
+class PReLU;
+
+struct PReLUConfig {
+  int64_t num_parameters = 1;
+  /// PyTorch's `init`, which is its key in a file.
+  double initial_slope = 0.25;
+
+  static std::string type() { return "PReLU"; }
+  Fields fields();
+  TARN_CONFIG(PReLUConfig, PReLU)
+};
+
+/// A leaky ReLU with a learned slope.
+class PReLU final : public Layer<PReLUConfig> {
+ public:
+  explicit PReLU(const PReLUConfig& config);
+
+ private:
+  Tensor compute(const Tensor& x) const override;
+};
+
 using ReLU = PlainLayer<ReLUConfig>;
 using ReLU6 = PlainLayer<ReLU6Config>;
 using LeakyReLU = PlainLayer<LeakyReLUConfig>;
@@ -78,5 +163,12 @@ using SiLU = PlainLayer<SiLUConfig>;
 using GELU = PlainLayer<GELUConfig>;
 using Sigmoid = PlainLayer<SigmoidConfig>;
 using Softmax = PlainLayer<SoftmaxConfig>;
+using Tanh = PlainLayer<TanhConfig>;
+using Hardswish = PlainLayer<HardswishConfig>;
+using Hardsigmoid = PlainLayer<HardsigmoidConfig>;
+using Mish = PlainLayer<MishConfig>;
+using ELU = PlainLayer<ELUConfig>;
+using Softplus = PlainLayer<SoftplusConfig>;
+using LogSoftmax = PlainLayer<LogSoftmaxConfig>;
 
 }  // namespace tarn::nn

@@ -29,7 +29,7 @@ struct Field {
 
   std::string_view key;
   std::variant<bool*, int64_t*, std::optional<int64_t>*, double*, std::string*, std::span<int64_t>,
-               PaddingField>
+               PaddingField, Shape*, std::vector<double>*, std::optional<double>*>
       member;
   std::string_view about;
   Presence presence = optional;

@@ -12,16 +12,16 @@ class Container : public Module {
   void add(AnyModule child);
 };
 
-/// Runs its children in order.
+/// Runs its children in order, each on all the outputs of the one before.
 class Sequential final : public Container {
  public:
   std::string type() const override { return "Sequential"; }
+  std::vector<std::string> input_names() const override;
+  std::vector<std::string> output_names() const override;
 
  private:
-  Tensor compute(const Tensor& x) const override;
-  Tensor compute_and_save(const Tensor& x, Saved& saved) const override;
-  void compute_gradient(const Saved& saved, const Tensor& dy, const Tensor& dx,
-                        double factor) const override;
+  Tensor compute(const Tensor& x) const override { return only(compute_all({x})); }
+  Tensors compute_all(const Tensors& inputs) const override;
 };
 
 /// activation(layers(x) + shortcut(x)), where `add` appends to the layers.
@@ -38,11 +38,7 @@ class Residual final : public Container {
   const Module* activation() const { return at(activation_); }
 
  private:
-  Tensor compute(const Tensor& x) const override { return run(x, nullptr); }
-  Tensor compute_and_save(const Tensor& x, Saved& saved) const override { return run(x, &saved); }
-  void compute_gradient(const Saved& saved, const Tensor& dy, const Tensor& dx,
-                        double factor) const override;
-  Tensor run(const Tensor& x, Saved* saved) const;
+  Tensor compute(const Tensor& x) const override;
 
   const Module* at(std::optional<std::size_t> position) const {
     return position ? &*children()[*position] : nullptr;
@@ -62,13 +58,51 @@ class Concat final : public Container {
   std::vector<Setting> settings() const override;
 
  private:
-  Tensor compute(const Tensor& x) const override { return run(x, nullptr); }
-  Tensor compute_and_save(const Tensor& x, Saved& saved) const override { return run(x, &saved); }
-  void compute_gradient(const Saved& saved, const Tensor& dy, const Tensor& dx,
-                        double factor) const override;
-  Tensor run(const Tensor& x, Saved* saved) const;
+  Tensor compute(const Tensor& x) const override;
 
   int64_t axis_;
+};
+
+/// A container whose layers name where their inputs come from, and so run in any order but a cycle.
+class Graph final : public Container {
+ public:
+  /// The name of an input or of a layer; "split:1" for one of a layer's several outputs; or
+  /// nothing, for an input that a layer can do without.
+  using Sources = std::vector<std::string>;
+
+  explicit Graph(std::vector<std::string> inputs = {"x"});
+
+  std::string type() const override { return "Graph"; }
+  std::vector<std::string> input_names() const override { return inputs_; }
+  std::vector<std::string> output_names() const override { return outputs_; }
+
+  /// Without sources, a layer reads all the outputs of the one before, and the first the inputs.
+  using Container::add;
+  void add(std::string name, AnyModule child, Sources sources);
+  /// Without this, the outputs are those of the last layer.
+  void set_outputs(Sources sources) { outputs_ = std::move(sources); }
+
+  /// Null if the child has none.
+  const Sources* sources_of(const Module& child) const;
+  /// The children's positions in the order in which they run. Throws on a cycle or an unknown name.
+  std::vector<std::size_t> order() const;
+
+ private:
+  /// A child's position, or the count of the children for the inputs, and one or all of its
+  /// outputs.
+  struct Source {
+    std::optional<std::size_t> maker;
+    std::optional<std::size_t> output{};
+  };
+
+  Tensor compute(const Tensor& x) const override { return only(compute_all({x})); }
+  Tensors compute_all(const Tensors& inputs) const override;
+  /// What each child reads, and then what the graph gives.
+  std::vector<std::vector<Source>> wiring() const;
+
+  std::vector<std::string> inputs_;
+  Sources outputs_;
+  std::map<std::string, Sources> sources_;
 };
 
 }  // namespace tarn::nn

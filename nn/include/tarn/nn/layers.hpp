@@ -1,61 +1,13 @@
 #pragma once
 
-// The layers that pooling lives among, with PyTorch's fields, defaults and parameter names.
-// They run for inference.
+// Layers with PyTorch's fields, defaults and parameter names.
 
-#include "tarn/nn/module.hpp"
+#include "tarn/nn/convolutions.hpp"
+#include "tarn/nn/norms.hpp"
 
 namespace tarn::nn {
 
-class Conv2d;
-class BatchNorm2d;
 class Linear;
-
-struct Conv2dConfig {
-  int64_t in_channels = 0;
-  int64_t out_channels = 0;
-  Extents<2> kernel_size{};
-  Extents<2> stride = 1;
-  Padding padding{};
-  Extents<2> dilation = 1;
-  int64_t groups = 1;
-  bool bias = true;
-  std::string padding_mode = "zeros";
-
-  static std::string type() { return "Conv2d"; }
-  Fields fields();
-  TARN_CONFIG(Conv2dConfig, Conv2d)
-};
-
-/// `[N, in_channels, H, W]` to `[N, out_channels, H', W']`.
-class Conv2d final : public Layer<Conv2dConfig> {
- public:
-  explicit Conv2d(const Conv2dConfig& config);
-
- private:
-  Tensor compute(const Tensor& x) const override;
-};
-
-struct BatchNorm2dConfig {
-  int64_t num_features = 0;
-  double eps = 1e-5;
-  double momentum = 0.1;
-  bool affine = true;
-  bool track_running_stats = true;
-
-  static std::string type() { return "BatchNorm2d"; }
-  Fields fields();
-  TARN_CONFIG(BatchNorm2dConfig, BatchNorm2d)
-};
-
-/// Keeps the shape `[N, num_features, H, W]`.
-class BatchNorm2d final : public Layer<BatchNorm2dConfig> {
- public:
-  explicit BatchNorm2d(const BatchNorm2dConfig& config);
-
- private:
-  Tensor compute(const Tensor& x) const override;
-};
 
 struct LinearConfig {
   int64_t in_features = 0;
@@ -87,14 +39,47 @@ struct FlattenConfig {
   TARN_CONFIG(FlattenConfig, PlainLayer<FlattenConfig>)
 };
 
-/// Passes its input on, as dropout does in inference.
+class Embedding;
+
+struct EmbeddingConfig {
+  int64_t num_embeddings = 0;
+  int64_t embedding_dim = 0;
+  std::optional<int64_t> padding_idx{};
+
+  static std::string type() { return "Embedding"; }
+  Fields fields();
+  TARN_CONFIG(EmbeddingConfig, Embedding)
+};
+
+/// Integers `[...]` to their rows, `[..., embedding_dim]`.
+class Embedding final : public Layer<EmbeddingConfig> {
+ public:
+  explicit Embedding(const EmbeddingConfig& config);
+
+ private:
+  Tensor compute(const Tensor& x) const override;
+};
+
+/// torchvision's: in training, it drops the whole of a residual branch.
+struct StochasticDepthConfig {
+  double p = 0;
+  /// "row" drops each instance on its own, and "batch" all of them together.
+  std::string mode = "row";
+
+  static std::string type() { return "StochasticDepth"; }
+  Fields fields();
+  Tensor apply(const Tensor& x) const;
+  TARN_CONFIG(StochasticDepthConfig, PlainLayer<StochasticDepthConfig>)
+};
+
+/// Outside training, it passes its input on.
 struct DropoutConfig {
   double p = 0.5;
   bool inplace = false;
 
   static std::string type() { return "Dropout"; }
   Fields fields();
-  static Tensor apply(const Tensor& x) { return x; }
+  Tensor apply(const Tensor& x) const;
   TARN_CONFIG(DropoutConfig, PlainLayer<DropoutConfig>)
 };
 
@@ -107,6 +92,7 @@ struct IdentityConfig {
 
 using Flatten = PlainLayer<FlattenConfig>;
 using Dropout = PlainLayer<DropoutConfig>;
+using StochasticDepth = PlainLayer<StochasticDepthConfig>;
 using Identity = PlainLayer<IdentityConfig>;
 
 }  // namespace tarn::nn

@@ -41,6 +41,8 @@ struct ModelFile {
   std::optional<Shape> input_shape{};
   PictureSettings picture{};
   Checkpoint checkpoint{};
+  /// For a model with several inputs, those after the first.
+  std::vector<Shape> more_input_shapes{};
 
   /// `type` is for a file that names none, such as a config saved by Burn.
   static ModelFile load(const std::filesystem::path& path, std::string_view type = {});
@@ -82,7 +84,8 @@ void register_layer(LayerType type);
 
 }  // namespace detail
 
-/// Lets model files use `ConfigType::type()`, and adds it to the schema.
+/// Lets model files use `ConfigType::type()`, in place of any built-in layer of that name, and adds
+/// it to the schema.
 template <class ConfigType>
 void register_layer() {
   detail::register_layer(detail::layer_type<ConfigType>());

@@ -18,9 +18,6 @@ class PoolModule : public Module {
 
  private:
   Tensor compute(const Tensor& x) const final;
-  Tensor compute_and_save(const Tensor& x, Saved& saved) const final;
-  void compute_gradient(const Saved& saved, const Tensor& dy, const Tensor& dx,
-                        double factor) const final;
 };
 
 template <class ConfigType>

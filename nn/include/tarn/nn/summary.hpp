@@ -31,6 +31,8 @@ struct Summary {
     Shape receptive_field{};
     std::string kernel{};
     std::optional<double> microseconds{};
+    /// Those after the first.
+    std::vector<Shape> more_outputs{};
   };
 
   enum class Format : std::uint8_t { table, markdown, json };
@@ -47,6 +49,8 @@ struct Summary {
   std::vector<Row> rows{};
   /// Empty unless the shapes stopped fitting.
   std::string error{};
+  /// Those after the first.
+  std::vector<TensorType> more_inputs{};
 
   /// Adds the kernels, and any times, from `plan_steps` or an Executable of the same model.
   void add_steps(const std::vector<Step>& steps);
@@ -55,6 +59,7 @@ struct Summary {
 };
 
 Summary summarize(const Module& model, const Shape& input, DType dtype = DType::f32);
+Summary summarize_all(const Module& model, const std::vector<TensorType>& inputs);
 
 std::ostream& operator<<(std::ostream& out, const Summary& summary);
 

@@ -13,15 +13,6 @@ struct Rename {
   std::string to;
 };
 
-/// A model, and the size of the type that its caller knows it by.
-struct WholeModel {
-  template <std::derived_from<Module> M>
-  WholeModel(const M& whole) : model(whole), bytes(sizeof whole) {}
-
-  const Module& model;
-  std::size_t bytes;
-};
-
 /// By path, as in PyTorch's `state_dict`. A layer with parameters that is a plain C++ member, and
 /// would be left out, is an error.
 NamedTensors weights(WholeModel model);
@@ -37,7 +28,13 @@ void load_weights(Module& model, const std::filesystem::path& path,
                   const std::vector<Rename>& renames = {});
 void save_weights(WholeModel model, const std::filesystem::path& path);
 
-/// Random weights, which depend only on the seed and the model's structure.
+/// Weights to start training from, with PyTorch's distributions.
+void initialize_weights(Module& model, std::uint64_t seed);
+/// Weights to test with: they keep a signal alive through a deep network, and no norm is the
+/// identity. Like the others, they depend only on the seed and the model's structure.
 void randomize_weights(Module& model, std::uint64_t seed);
+
+/// Makes the running statistics of `training` the model's own.
+void keep_statistics(Module& model, const Training& training);
 
 }  // namespace tarn::nn

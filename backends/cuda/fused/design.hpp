@@ -1,0 +1,58 @@
+#pragma once
+
+// A fused kernel sees its domain as rows. The innermost axis runs along them, with all the axes
+// that are reduced if it is, or kept if it is kept. A team of threads holds one segment of a row in
+// its registers. So a reduction is either along a row, within the team, or down the rows, in
+// accumulators.
+
+#include "backends/cuda/function.hpp"
+
+namespace tarn::cuda::fused {
+
+struct Design {
+  /// `widest` is the most elements that one access may take.
+  Design(const Gpu& gpu, const Fused& simplified, int widest);
+
+  /// Why no design serves it, if so.
+  static std::optional<Declined> objection(const Fused& simplified);
+
+  /// Whether the instruction is a reduction down the rows.
+  bool accumulates(const Instruction& step) const;
+  /// Whether each team goes through many rows.
+  bool loops() const;
+  /// Whether it waits for a reduction in each, and so asks for the next one early.
+  bool prefetches() const {
+    return loops() && op.reduces(op.domain.rank() - 1) && row_rank == 1 && width > 1;
+  }
+  /// How many partial results of a reduction the blocks leave.
+  int64_t parts(const Instruction& reduction) const {
+    return accumulates(reduction) ? row_blocks : segments;
+  }
+  /// Of the inputs, the outputs and the positions.
+  std::vector<const Shape*> all_strides() const;
+  Grid grid() const { return {segments * row_blocks, threads}; }
+  /// The kernel's Geometry. The extents and constants are there, so that one binary serves many.
+  std::vector<int64_t> words() const;
+  Source source() const;
+
+  /// With the axes that number the rows first.
+  Fused op;
+  int row_rank = 0;
+  int64_t rows = 1;
+  /// Of a row, in vectors.
+  int64_t length = 1;
+  /// Each thread of a team holds `vectors` vectors of `width` elements.
+  int width = 1;
+  int vectors = 1;
+  int team = 1;
+  int threads = 256;
+  int64_t segments = 1;
+  int64_t row_blocks = 1;
+
+ private:
+  void choose_width(int widest);
+  void hold_rows();
+  void walk_down(const Gpu& gpu);
+};
+
+}  // namespace tarn::cuda::fused

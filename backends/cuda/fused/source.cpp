@@ -1,0 +1,169 @@
+// Writes a fused program as the few lines of C++ that fused.cuh runs.
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "backends/cuda/fused/design.hpp"
+#include "core/src/ops/rules.hpp"
+
+namespace tarn::cuda::fused {
+namespace {
+
+/// In the order of Opcode. A reduction has the name of what merges two values.
+constexpr std::array names{
+    "",          "",       "",           "",        "negate",  "abs",     "relu",
+    "floor",     "ceil",   "round",      "sqrt",    "rsqrt",   "exp",     "expm1",
+    "log",       "log1p",  "sin",        "cos",     "tanh",    "erf",     "sigmoid",
+    "",          "add",    "maximum",    "minimum", "add",     "add",     "subtract",
+    "multiply",  "divide", "remainder",  "pow",     "maximum", "minimum", "equal",
+    "not_equal", "less",   "less_equal", "random",  "fma",     "select"};
+static_assert(names.size() == static_cast<std::size_t>(Opcode::select) + 1);
+
+const char* name_of(const Instruction& step) { return names.at(static_cast<int>(step.code)); }
+
+class Writer {
+ public:
+  explicit Writer(const Design& design)
+      : design_(design), op_(design.op), strides_(design.all_strides()) {
+    for (const Instruction& step : op_.program) write(step);
+  }
+
+  std::string program() const {
+    return fmt::format("{}thread.for_each_row([&] {{ {}}}); {}", before_, body_, after_);
+  }
+  int constants() const { return constants_; }
+
+ private:
+  bool is_still(int64_t operand) const {
+    return std::ranges::all_of(std::span(*strides_[operand]).subspan(design_.row_rank),
+                               [](int64_t stride) { return stride == 0; });
+  }
+
+  const char* step_of(int64_t operand) const {
+    const int64_t stride = strides_[operand]->back();
+    return stride == 0 ? "Step::none" : stride == 1 ? "Step::one" : "Step::any";
+  }
+
+  std::string value(int number) const {
+    return fmt::format("v{}{}", number, is_single_[number] ? "" : "[i]");
+  }
+  std::string next_constant(const Instruction& step) {
+    return fmt::format("thread.constant<{}>({})", to_string(at_least_f32(step.type)), constants_++);
+  }
+
+  /// A value is single if it is the same all along a row.
+  void define(const Instruction& step, bool is_single, std::string_view expression) {
+    const std::string_view type = to_string(at_least_f32(step.type));
+    body_ += is_single ? fmt::format("const {} v{} = {}; ", type, is_single_.size(), expression)
+                       : fmt::format("EACH({}, v{}, {}); ", type, is_single_.size(), expression);
+    is_single_.push_back(is_single);
+  }
+
+  void write_load(const Instruction& step) {
+    const int64_t operand = step.immediate;
+    if (is_still(operand))
+      return define(step, true,
+                    fmt::format("thread.load_once<{}>({})", to_string(step.type), operand));
+    body_ += fmt::format("const auto v{} = thread.load<{}, {}, {}>({}); ", is_single_.size(),
+                         to_string(step.type), step_of(operand),
+                         design_.prefetches() && strides_[operand]->front() != 0, operand);
+    is_single_.push_back(false);
+  }
+
+  void write_store(const Instruction& step) {
+    const int64_t operand = std::ssize(op_.inputs) + step.immediate;
+    const int number = step.arguments[0];
+    const Instruction& source = op_.program[number];
+    const std::string_view type = to_string(step.type);
+    if (design_.accumulates(source)) {
+      after_ += fmt::format("thread.store_accumulated<{}, {}>({}, v{}, MERGE({})); ", type,
+                            step_of(operand), operand, number, name_of(source));
+    } else if (is_still(operand) && is_single_[number]) {
+      body_ += fmt::format("thread.store_once<{}>({}, v{}, {}); ", type, operand, number,
+                           is_reduction(source.code));
+    } else {
+      body_ += fmt::format("thread.store<{}, {}>({}, VALUE({})); ", type, step_of(operand), operand,
+                           value(number));
+    }
+    is_single_.push_back(false);
+  }
+
+  void write_reduction(const Instruction& step) {
+    const std::string rest =
+        fmt::format("VALUE({}), MERGE({})", value(step.arguments[0]), name_of(step));
+    if (op_.reduced == 0) {
+      ++constants_;
+      define(step, is_single_[step.arguments[0]], value(step.arguments[0]));
+    } else if (design_.accumulates(step)) {
+      before_ += fmt::format("EACH({}, v{}, {}); ", to_string(at_least_f32(step.type)),
+                             is_single_.size(), next_constant(step));
+      body_ += fmt::format("thread.accumulate(v{}, {}); ", is_single_.size(), rest);
+      is_single_.push_back(false);
+    } else {
+      define(step, true, fmt::format("thread.reduce_along({}, {})", next_constant(step), rest));
+    }
+  }
+
+  void write(const Instruction& step) {
+    if (step.code == Opcode::load) return write_load(step);
+    if (step.code == Opcode::store) return write_store(step);
+    if (is_reduction(step.code)) return write_reduction(step);
+    if (step.code == Opcode::constant) return define(step, true, next_constant(step));
+    if (step.code == Opcode::position) {
+      const int64_t operand = std::ssize(op_.inputs) + std::ssize(op_.outputs) + step.immediate;
+      return define(step, is_still(operand),
+                    fmt::format("thread.position({}, {})", operand, is_still(operand) ? "0" : "i"));
+    }
+    std::vector<std::string> arguments;
+    bool is_single = true;
+    for (const int argument : std::span(step.arguments).first(argument_count(step.code))) {
+      arguments.push_back(value(argument));
+      is_single = is_single && is_single_[argument];
+    }
+    define(step, is_single,
+           step.code == Opcode::cast
+               ? fmt::format("widen(convert<{}>({}))", to_string(step.type), arguments[0])
+               : fmt::format("op::{}({})", name_of(step), fmt::join(arguments, ", ")));
+  }
+
+  const Design& design_;
+  const Fused& op_;
+  std::vector<const Shape*> strides_;
+  std::vector<bool> is_single_;
+  std::string before_, body_, after_;
+  int constants_ = 0;
+};
+
+}  // namespace
+
+Source Design::source() const {
+  const Writer writer(*this);
+  // With room for the threads that lie past the end.
+  constexpr int64_t most_in_32_bits = int64_t{15} << 27;
+  const bool is_large =
+      op.domain.elements() > most_in_32_bits ||
+      std::ranges::any_of(all_strides(), [&](const Shape* strides) {
+        return reach_of(op.domain, *strides, DType::u8).shape[0] > most_in_32_bits;
+      });
+  const auto has_few_bits = [](const Fused::Operand& operand) {
+    return size_of(operand.dtype) == 2;
+  };
+  const int rows_unrolled = !loops()                           ? 0
+                            : op.reduces(op.domain.rank() - 1) ? 1
+                                                               : std::max(4 / vectors, 1);
+  // Those that lie within the row for every thread need no mask.
+  const int64_t whole_vectors = segments == 1 && op.reduced != 0 ? length / team : 0;
+  return {"fused.cuh", "fused",
+          fmt::format("using Index = {};\nconstexpr bool approximates = {};\n"
+                      "constexpr int rank = {}, row_rank = {}, width = {}, vectors = {}, "
+                      "whole_vectors = {}, team = {}, threads = {}, rows_unrolled = {};\n"
+                      "constexpr int pointer_count = {}, operand_count = {}, constant_count = "
+                      "{};\n#define PROGRAM {}",
+                      is_large ? "i64" : "i32", std::ranges::any_of(op.outputs, has_few_bits),
+                      op.domain.rank(), row_rank, width, vectors, whole_vectors, team, threads,
+                      rows_unrolled, op.inputs.size() + op.outputs.size(), all_strides().size(),
+                      writer.constants(), writer.program())};
+}
+
+}  // namespace tarn::cuda::fused

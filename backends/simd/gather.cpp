@@ -1,0 +1,83 @@
+#include "backends/simd/gather.hpp"
+
+#include <algorithm>
+
+namespace tarn::simd {
+namespace {
+
+constexpr int64_t fewest_for_threads = 1 << 15;
+/// The lanes that one thread scatters. No two threads then add to one cell.
+constexpr int64_t lanes_each = 128;
+
+struct Lines {
+  explicit Lines(const Gather& op)
+      : outer(op.outer()),
+        length(op.length()),
+        count(op.count),
+        inner(op.inner()),
+        per_element(op.index_per_element) {}
+
+  /// Calls `visit(in y, in x or -1, count)` for runs of the lanes `begin` to `end` in one row of y.
+  void each_run(const int64_t* indices, int64_t row, int64_t begin, int64_t end,
+                const auto& visit) const {
+    for (int64_t lane = begin; lane < end; lane = per_element ? lane + 1 : end) {
+      const int64_t index = indices[per_element ? row * inner + lane : row % count];
+      visit(row * inner + lane,
+            index >= 0 && index < length ? (row / count * length + index) * inner + lane : -1,
+            per_element ? 1 : end - lane);
+    }
+  }
+
+  int64_t outer, length, count, inner;
+  bool per_element;
+};
+
+template <class T>
+void gather(const Lines& lines, const Buffers& buffers) {
+  const auto* x = static_cast<const T*>(buffers.in[0]);
+  auto* y = static_cast<T*>(buffers.out[0]);
+#pragma omp parallel for if (lines.outer * lines.count * lines.inner > fewest_for_threads)
+  for (int64_t row = 0; row < lines.outer * lines.count; ++row) {
+    lines.each_run(static_cast<const int64_t*>(buffers.in[1]), row, 0, lines.inner,
+                   [&](int64_t to, int64_t from, int64_t count) {
+                     for (int64_t i = 0; i < count; ++i) y[to + i] = from < 0 ? T{} : x[from + i];
+                   });
+  }
+}
+
+template <class T>
+void scatter(const Lines& lines, const Buffers& buffers) {
+  const auto* dy = static_cast<const T*>(buffers.in[0]);
+  auto* dx = static_cast<T*>(buffers.out[0]);
+  const int64_t strips = ceil_div(lines.inner, lanes_each);
+#pragma omp parallel for if (lines.outer * (lines.count + lines.length) * lines.inner > \
+                                 fewest_for_threads)
+  for (int64_t job = 0; job < lines.outer * strips; ++job) {
+    const int64_t outer = job / strips;
+    const int64_t begin = job % strips * lanes_each;
+    const int64_t end = std::min(begin + lanes_each, lines.inner);
+    for (int64_t row = outer * lines.length; row < (outer + 1) * lines.length; ++row)
+      std::fill(dx + row * lines.inner + begin, dx + row * lines.inner + end, 0);
+    for (int64_t row = outer * lines.count; row < (outer + 1) * lines.count; ++row) {
+      lines.each_run(static_cast<const int64_t*>(buffers.in[1]), row, begin, end,
+                     [&](int64_t from, int64_t to, int64_t count) {
+                       for (int64_t i = 0; to >= 0 && i < count; ++i) dx[to + i] += dy[from + i];
+                     });
+    }
+  }
+}
+
+}  // namespace
+
+Kernel kernel_for(const Gather& op) {
+  return {"gather", std::bind_front(visit_dtype(op.x.dtype, []<class T>(T) { return &gather<T>; }),
+                                    Lines(op))};
+}
+
+Kernel kernel_for(const ScatterAdd& op) {
+  return {"scatter_add",
+          std::bind_front(op.forward.x.dtype == DType::f32 ? scatter<float> : scatter<double>,
+                          Lines(op.forward))};
+}
+
+}  // namespace tarn::simd

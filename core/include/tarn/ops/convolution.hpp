@@ -1,0 +1,63 @@
+#pragma once
+
+#include "tarn/ops/fused.hpp"
+#include "tarn/pooling.hpp"
+
+namespace tarn {
+
+/// One pass of a convolution over 1 to 3 axes. A transposed convolution is the data pass.
+struct Convolution {
+  enum class Pass : std::uint8_t {
+    /// In: x, weight. Out: y.
+    forward,
+    /// In: dy, weight. Out: dx.
+    data,
+    /// In: dy, x. Out: the weight's gradient.
+    weight,
+  };
+
+  int64_t batch = 0;
+  int64_t in_channels = 0;
+  int64_t out_channels = 0;
+  int64_t groups = 1;
+  int rank = 2;
+  /// Depth, height and width. The first `3 - rank` are unit axes, as in Pooling.
+  std::array<Axis, 3> axes{};
+  DType dtype = DType::f32;
+  /// Of x and y. The weight is always row-major.
+  MemoryFormat format = MemoryFormat::channels_first;
+  Pass pass = Pass::forward;
+  /// Lets the backend choose the other format, which it reports in `Kernel::rearranged`.
+  bool free_format = false;
+  /// Lets the backend spend time on finding its fastest kernel.
+  bool tune = false;
+  bool allow_tf32 = false;
+
+  std::span<Axis> spatial_axes() { return std::span(axes).last(rank); }
+  std::span<const Axis> spatial_axes() const { return std::span(axes).last(rank); }
+  TensorType x() const;
+  TensorType y() const;
+  TensorType weight() const;
+
+  static const Rules<Convolution> rules;
+  auto operator<=>(const Convolution&) const = default;
+};
+
+/// y = activation(convolution + bias + (accumulate ? y : 0)). In: x, weight, any bias. Out: y.
+/// This is no primitive: if a backend declines it, its parts run one after another.
+struct ConvolutionLayer {
+  /// A forward pass.
+  Convolution convolution;
+  bool bias = false;
+  bool accumulate = false;
+  /// Empty, or a Fused program that loads one input first and stores one output last.
+  std::vector<Instruction> activation{};
+
+  /// The activation on `count` elements.
+  Fused activation_of(int64_t count) const;
+
+  static const Rules<ConvolutionLayer> rules;
+  auto operator<=>(const ConvolutionLayer&) const = default;
+};
+
+}  // namespace tarn

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "tarn/ops/copy.hpp"
+
+namespace tarn {
+
+/// y[batch, rows, columns] = a[batch, rows, inner] * b[batch, inner, columns], with y row-major.
+/// In: a, b. Out: y.
+struct Matmul {
+  /// In elements. One of `row` and `column` is 1, and the other at least the length of that axis.
+  struct Strides {
+    int64_t batch = 0;
+    int64_t row = 1;
+    int64_t column = 1;
+
+    auto operator<=>(const Strides&) const = default;
+  };
+
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t inner = 1;
+  int64_t columns = 1;
+  DType dtype = DType::f32;
+  Strides a{0, inner, 1};
+  Strides b{0, columns, 1};
+  /// Says that b is one matrix that never changes, so that packing it pays.
+  bool constant_b = false;
+  bool allow_tf32 = false;
+
+  static const Rules<Matmul> rules;
+  auto operator<=>(const Matmul&) const = default;
+};
+
+}  // namespace tarn

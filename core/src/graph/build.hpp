@@ -1,0 +1,37 @@
+#pragma once
+
+// From a graph to code. The passes come in the order in which they run.
+
+#include "core/src/graph/program.hpp"
+
+namespace tarn {
+
+class SharedConstants;
+
+struct BuildOptions {
+  /// Lets backends choose formats and time their kernels, which pays for a whole model.
+  bool tune = false;
+  bool allow_tf32 = false;
+  /// Without the constants' values, the code cannot run.
+  bool with_values = true;
+  /// Lets programs for other input sizes use the same packed weights.
+  SharedConstants* shared = nullptr;
+};
+
+/// Takes batch norm into the convolution before it, where that is about as accurate.
+void fold_norms(Graph& graph);
+/// Works out whatever does not depend on an input.
+void fold_constants(Graph& graph, bool with_values);
+/// Moves a residual add and an activation into the convolution before them.
+void absorb_epilogues(Graph& graph);
+/// Groups neighbouring arithmetic into Fused programs.
+void fuse(Graph& graph);
+
+/// Runs those passes, and chooses layouts and kernels. Each input has the strides given.
+Code build(Graph graph, const std::vector<Shape>& input_strides, const Device& device,
+           const BuildOptions& options);
+
+/// A constant's values in its own type, on the host.
+Tensor values_of(const Constant& constant, DType dtype);
+
+}  // namespace tarn

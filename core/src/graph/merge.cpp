@@ -1,0 +1,50 @@
+#include "core/src/graph/merge.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "core/src/ops/fused.hpp"
+
+namespace tarn {
+
+Node merged(std::span<const Node* const> nodes, const Shape& domain, std::uint64_t reduced,
+            const std::vector<ValueId>& results, const Graph& graph) {
+  Fused whole{domain, reduced};
+  std::vector<ValueId> inputs;
+  std::map<ValueId, int> computed_by;
+  const auto value = [&](ValueId id) {
+    if (!computed_by.contains(id)) {
+      computed_by[id] = whole.add({Opcode::load, graph.types[id].dtype, {}, std::ssize(inputs)});
+      inputs.push_back(id);
+      whole.inputs.push_back({graph.types[id].dtype});
+    }
+    return computed_by[id];
+  };
+  for (const Node* node : nodes) {
+    const Fused& part = *node->op<Fused>();
+    std::vector<int> numbers;
+    for (Instruction instruction : part.program) {
+      for (int& argument : std::span(instruction.arguments).first(argument_count(instruction.code)))
+        argument = numbers[argument];
+      if (instruction.code == Opcode::sum && part.reduced != reduced)
+        instruction.code = Opcode::sum_across;
+      if (instruction.code == Opcode::position) {
+        whole.positions.push_back(
+            part.positions[std::exchange(instruction.immediate, std::ssize(whole.positions))]);
+      }
+      numbers.push_back(
+          instruction.code == Opcode::load ? value(node->inputs[instruction.immediate])
+          : instruction.code == Opcode::store
+              ? computed_by[node->outputs[instruction.immediate]] = instruction.arguments[0]
+              : whole.add(instruction));
+    }
+  }
+  for (const ValueId id : results) {
+    whole.add(
+        {Opcode::store, graph.types[id].dtype, {computed_by.at(id)}, std::ssize(whole.outputs)});
+    whole.outputs.push_back({graph.types[id].dtype});
+  }
+  return {tidied(std::move(whole)), std::move(inputs), results, nodes.back()->place};
+}
+
+}  // namespace tarn

@@ -1,0 +1,126 @@
+#include "core/src/graph/program.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+#include "core/src/graph/apply.hpp"
+#include "core/src/scratch.hpp"
+
+namespace tarn {
+namespace {
+
+/// With fewer, the copies in and out of a graph's fixed buffers cost more than the launches save.
+constexpr std::size_t fewest_graph_launches = 8;
+constexpr std::size_t most_idle_workspaces = 16;
+
+}  // namespace
+
+Program::Program(Code code, bool replays)
+    : code_(std::move(code)),
+      replays_(replays && code_.only_kernels && code_.launches.size() >= fewest_graph_launches) {}
+
+Tensors Program::new_outputs(const Device& device) const {
+  Tensors outputs;
+  outputs.reserve(code_.outputs.size());
+  for (const TensorType& type : code_.outputs) outputs.emplace_back(type, device);
+  return outputs;
+}
+
+void Program::launch(const Launch& launch, const Frame& frame, Stream stream) const {
+  const auto pointer = [&](const Address& address) {
+    const Buffer& buffer = code_.buffers[address.buffer];
+    switch (buffer.home) {
+      case Buffer::Home::input:
+        return advanced(frame.inputs[buffer.position].raw_data(), address.bytes);
+      case Buffer::Home::output:
+        return advanced(frame.outputs[buffer.position].raw_data(), address.bytes);
+      case Buffer::Home::constant: return advanced(buffer.constant.raw_data(), address.bytes);
+      case Buffer::Home::arena: break;
+    }
+    return advanced(frame.arena.get(), buffer.position + address.bytes);
+  };
+  Buffers buffers{.scratch = launch.scratch ? pointer(*launch.scratch) : nullptr, .stream = stream};
+  for (std::size_t i = 0; i < launch.inputs.size(); ++i)
+    buffers.in.at(i) = pointer(launch.inputs[i]);
+  for (std::size_t i = 0; i < launch.outputs.size(); ++i)
+    buffers.out.at(i) = pointer(launch.outputs[i]);
+  launch.run(buffers);
+}
+
+void Program::launch_all(const Frame& frame, Stream stream) const {
+  for (const Launch& each : code_.launches) launch(each, frame, stream);
+}
+
+/// Copies through a workspace that has been used on this stream only, so its work stays in order.
+void Program::replay(const Frame& call, const Device& device) const {
+  std::list<Workspace> taken;
+  {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find(idle_, device.stream(), &Workspace::stream);
+    if (found != idle_.end()) taken.splice(taken.end(), idle_, found);
+  }
+  if (taken.empty()) {
+    taken.push_back(
+        {device.stream(), {{}, new_outputs(device), device.allocate(code_.arena_bytes)}, {}});
+    for (const Tensor& input : call.inputs)
+      taken.front().frame.inputs.emplace_back(input.type(), device);
+  }
+  Workspace& workspace = taken.front();
+  const Frame& frame = workspace.frame;
+  for (std::size_t i = 0; i < call.inputs.size(); ++i) frame.inputs[i].copy_from(call.inputs[i]);
+  if (workspace.replay) {
+    workspace.replay(device.stream());
+  } else {
+    launch_all(frame, device.stream());
+    workspace.replay =
+        device.backend().record([this, &frame](Stream stream) { launch_all(frame, stream); });
+  }
+  for (std::size_t i = 0; i < call.outputs.size(); ++i) call.outputs[i].copy_from(frame.outputs[i]);
+
+  const std::scoped_lock lock(mutex_);
+  idle_.splice(idle_.begin(), taken);
+  if (idle_.size() > most_idle_workspaces) idle_.pop_back();
+}
+
+Tensors Program::run(const Tensors& inputs, const Device& device) const {
+  Frame frame{inputs, new_outputs(device), nullptr};
+  if (replays_) {
+    replay(frame, device);
+  } else {
+    frame.arena = device.allocate(code_.arena_bytes);
+    launch_all(frame, device.stream());
+  }
+  const std::size_t results = frame.outputs.size() - code_.checks.size();
+  for (std::size_t i = 0; i < code_.checks.size(); ++i) {
+    const IndexCheck& check = code_.checks[i];
+    at_place(check.place,
+             [&] { check_extremes(frame.outputs[results + i], check.least, check.most); });
+  }
+  frame.outputs.resize(results);
+  return std::move(frame.outputs);
+}
+
+std::vector<double> Program::profile(const Tensors& inputs, const Device& device, int runs) const {
+  using Clock = std::chrono::steady_clock;
+  const Frame frame{inputs, new_outputs(device), device.allocate(code_.arena_bytes)};
+  launch_all(frame, device.stream());
+  device.synchronize();
+
+  std::vector<std::vector<double>> times(code_.launches.size());
+  for (int run = 0; run < std::max(runs, 1); ++run) {
+    for (std::size_t i = 0; i < times.size(); ++i) {
+      const auto start = Clock::now();
+      launch(code_.launches[i], frame, device.stream());
+      device.synchronize();
+      times[i].push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
+    }
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& samples : times) {
+    std::ranges::sort(samples);
+    medians.push_back(samples[samples.size() / 2]);
+  }
+  return medians;
+}
+
+}  // namespace tarn

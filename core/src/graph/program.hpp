@@ -1,0 +1,93 @@
+#pragma once
+
+// A graph made ready for one device: kernels in order, and the memory that they work on.
+
+#include <list>
+
+#include "core/src/graph/graph.hpp"
+#include "core/src/threads.hpp"
+
+namespace tarn {
+
+using BufferId = std::size_t;
+
+struct Buffer {
+  enum class Home : std::uint8_t { input, output, constant, arena };
+
+  Home home = Home::arena;
+  int64_t bytes = 0;
+  Tensor constant{};
+  /// Its offset in the arena, or its number among the inputs or the outputs.
+  int64_t position = 0;
+};
+
+struct Address {
+  BufferId buffer;
+  int64_t bytes = 0;
+};
+
+/// One kernel on the program's buffers.
+struct Launch {
+  std::string kernel;
+  PlaceRef place;
+  std::function<void(const Buffers&)> run;
+  std::vector<Address> inputs;
+  std::vector<Address> outputs;
+  std::optional<Address> scratch{};
+};
+
+struct Code {
+  /// The graph's outputs, and then the extremes of each of its checks.
+  std::vector<TensorType> outputs;
+  std::vector<IndexCheck> checks;
+  std::vector<Buffer> buffers;
+  std::vector<Launch> launches;
+  int64_t arena_bytes = 0;
+  /// False if a launch calls back into a module, which may allocate or wait.
+  bool only_kernels = true;
+};
+
+/// Places the buffers so that each reuses memory that earlier ones are done with.
+void lay_out_arena(Code& code);
+
+/// It is immutable: threads share it, and each call borrows a workspace of its own.
+class Program {
+ public:
+  /// With `replays`, a GPU runs it as a recorded graph, on dense copies of the inputs.
+  Program(Code code, bool replays);
+
+  const Code& code() const { return code_; }
+
+  /// The inputs must have the strides that it was lowered for. It runs on the stream of `device`.
+  Tensors run(const Tensors& inputs, const Device& device) const;
+  /// The median microseconds of each launch, from its start until the device is idle.
+  std::vector<double> profile(const Tensors& inputs, const Device& device, int runs) const;
+
+ private:
+  /// The memory of one call.
+  struct Frame {
+    Tensors inputs;
+    Tensors outputs;
+    std::shared_ptr<void> arena;
+  };
+
+  /// A frame that stays put, and the recording that runs on it.
+  struct Workspace {
+    Stream stream;
+    Frame frame;
+    Work replay;
+  };
+
+  Tensors new_outputs(const Device& device) const;
+  void launch(const Launch& launch, const Frame& frame, Stream stream) const;
+  void launch_all(const Frame& frame, Stream stream) const;
+  void replay(const Frame& call, const Device& device) const;
+
+  Code code_;
+  bool replays_;
+  mutable ForkSafe<> mutex_;
+  /// The most recently used first.
+  mutable std::list<Workspace> idle_;
+};
+
+}  // namespace tarn

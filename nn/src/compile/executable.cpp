@@ -1,0 +1,171 @@
+#include <fmt/ranges.h>
+
+#include "core/src/bounded_cache.hpp"
+#include "core/src/graph/build.hpp"
+#include "core/src/graph/program_cache.hpp"
+#include "core/src/graph/shared_constants.hpp"
+#include "nn/src/compile/traced_model.hpp"
+#include "nn/src/modules/display.hpp"
+
+namespace tarn::nn {
+namespace {
+
+using Types = std::vector<TensorType>;
+
+Code code_for(const Module& model, const Device& device, const Types& inputs,
+              const BuildOptions& options) {
+  if (options.with_values) require_all_weights(model);
+  TracedModel traced(model, inputs, device, options.with_values);
+  if (traced.error) std::rethrow_exception(traced.error);
+  std::vector<Shape> strides;
+  for (const TensorType& type : inputs) strides.push_back(type.strides());
+  return build(std::move(traced.graph), strides, device, options);
+}
+
+std::vector<Step> steps_of(const Code& code) {
+  std::vector<Step> steps;
+  steps.reserve(code.launches.size());
+  for (const Launch& launch : code.launches)
+    steps.push_back({launch.place != nullptr ? launch.place->row : 0, launch.kernel});
+  return steps;
+}
+
+Types types_of(const Tensors& tensors) {
+  Types types;
+  for (const Tensor& tensor : tensors) types.push_back(tensor.type());
+  return types;
+}
+
+std::string describe(const Types& types) {
+  std::vector<std::string> words;
+  for (const TensorType& type : types) words.push_back(to_string(type));
+  return fmt::format("{}", fmt::join(words, ", "));
+}
+
+/// What an executable for any inputs needs to compile again.
+struct Source {
+  AnyModule model;
+  CompileOptions options;
+  SharedConstants constants{};
+  BoundedCache<Types, Executable> compiled{32};
+};
+
+}  // namespace
+
+/// It has either a program for its inputs, or a source.
+struct Executable::State {
+  Device device;
+  Types inputs;
+  std::unique_ptr<const Program> program;
+  std::unique_ptr<Source> source;
+
+  static Executable fixed(const Module& model, const Device& device, const Types& inputs,
+                          const CompileOptions& options, SharedConstants* shared) {
+    // Weights may still be on their way on one stream, and the result serves every stream.
+    device.synchronize();
+    Code code = code_for(model, device, inputs,
+                         {.tune = true, .allow_tf32 = options.allow_tf32, .shared = shared});
+    auto program = std::make_unique<const Program>(
+        std::move(code), options.use_graph && !device.backend().is_host());
+    return Executable(
+        std::make_shared<const State>(State{device, inputs, std::move(program), nullptr}));
+  }
+
+  const Program& fixed_program() const {
+    if (program == nullptr)
+      throw InvalidArgument(
+          "this executable takes inputs of any size; ask for_inputs() for the one that you mean");
+    return *program;
+  }
+
+  /// In the formats that the program reads.
+  Tensors accepted(Tensors given) const {
+    const Device here = device_for(given);
+    Types types = types_of(given);
+    for (std::size_t i = 0; i < std::min(types.size(), inputs.size()); ++i)
+      types[i].format = inputs[i].format;
+    if (types != inputs || !here.shares_memory_with(device)) {
+      throw InvalidArgument(
+          fmt::format("the input is {} on {}, but the model was compiled for {} on {}",
+                      describe(types_of(given)), here.name(), describe(inputs), device.name()));
+    }
+    for (std::size_t i = 0; i < given.size(); ++i)
+      given[i] = given[i].on_stream(here.stream()).to(inputs[i].format);
+    return given;
+  }
+};
+
+const Executable::State& Executable::state() const {
+  if (state_ == nullptr) throw InvalidArgument("this executable was moved from");
+  return *state_;
+}
+
+Tensor Executable::forward(const Tensor& x) const {
+  Tensors outputs = forward_all({x});
+  if (outputs.size() != 1)
+    throw InvalidArgument(
+        fmt::format("the model has {} outputs; call forward_all", outputs.size()));
+  return std::move(outputs[0]);
+}
+
+Tensors Executable::forward_all(const Tensors& inputs) const {
+  if (state().source != nullptr) return for_inputs(types_of(inputs)).forward_all(inputs);
+  return state().program->run(state().accepted(inputs), device_for(inputs));
+}
+
+Executable Executable::for_inputs(const Types& inputs) const {
+  Source* source = state().source.get();
+  if (source == nullptr && inputs == state().inputs) return *this;
+  if (source == nullptr)
+    throw InvalidArgument("the model was compiled for " + describe(state().inputs));
+  return source->compiled.get(inputs, [&] {
+    return State::fixed(*source->model, state().device, inputs, source->options,
+                        &source->constants);
+  });
+}
+
+std::vector<Step> Executable::steps() const { return steps_of(state().fixed_program().code()); }
+
+std::vector<Step> Executable::profile_all(const Tensors& inputs, int runs) const {
+  std::vector<Step> timed = steps();
+  const std::vector<double> times =
+      state().program->profile(state().accepted(inputs), device_for(inputs), runs);
+  for (std::size_t i = 0; i < timed.size(); ++i) timed[i].microseconds = times[i];
+  return timed;
+}
+
+int64_t Executable::workspace_bytes() const { return state().fixed_program().code().arena_bytes; }
+
+Executable compile(WholeModel model, const Device& device, const TensorType& input,
+                   const CompileOptions& options) {
+  return Executable::State::fixed(model.model, device, {input}, options, nullptr);
+}
+
+template <class>
+Executable compile(AnyModule model, const Device& device, const CompileOptions& options) {
+  require_all_weights(*model);
+  device.synchronize();
+  // On the host, where they take none of a GPU's memory, and where later changes cannot reach them.
+  model->each_parameter([](const std::string&, Parameter& each) {
+    each.value =
+        each.value.device().backend().is_host() ? each.value.clone() : each.value.to(Device());
+  });
+  auto state = std::make_shared<Executable::State>(Executable::State{device, {}, nullptr, nullptr});
+  state->source.reset(new Source{std::move(model), options});
+  return Executable(std::move(state));
+}
+
+template Executable compile<void>(AnyModule, const Device&, const CompileOptions&);
+
+std::vector<Step> plan_steps(WholeModel model, const Device& device, const TensorType& input,
+                             const CompileOptions& options) {
+  return plan_steps_all(model, device, {input}, options);
+}
+
+std::vector<Step> plan_steps_all(WholeModel model, const Device& device, const Types& inputs,
+                                 const CompileOptions& options) {
+  return steps_of(code_for(model.model, device, inputs,
+                           {.tune = true, .allow_tf32 = options.allow_tf32, .with_values = false}));
+}
+
+}  // namespace tarn::nn

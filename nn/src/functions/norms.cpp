@@ -1,0 +1,182 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/src/graph/apply.hpp"
+#include "core/src/graph/trace.hpp"
+#include "core/src/ops/convolution.hpp"
+#include "core/src/ops/rules.hpp"
+#include "tarn/nn/functions.hpp"
+
+namespace tarn::nn {
+namespace {
+
+Tensor affine(const Tensor& y, const Tensor& weight, const Tensor& bias) {
+  const Tensor scaled = weight.defined() ? y * weight.to(y.dtype()) : y;
+  return bias.defined() ? scaled + bias.to(y.dtype()) : scaled;
+}
+
+/// How a norm takes its statistics. A composite gets it as settings.
+struct Norm {
+  double eps;
+  /// False for RMS norm, which leaves the mean in.
+  bool centres;
+  std::vector<int> axes;
+
+  explicit Norm(const Settings& settings)
+      : eps(settings[0]), centres(settings[1] != 0), axes(settings.begin() + 2, settings.end()) {}
+
+  Tensor mean_of(const Tensor& values) const { return values.mean(axes, keep_axes); }
+};
+
+/// From x, the weight and the bias, it gives y, the mean and the variance.
+Tensors normalized(const Tensors& inputs, const Settings& settings) {
+  const Norm norm(settings);
+  const Tensor x = inputs[0].to(at_least_f32(inputs[0].dtype()));
+  const Tensor mean = norm.centres ? norm.mean_of(x) : Tensor();
+  const Tensor centred = norm.centres ? x - mean : x;
+  const Tensor variance = norm.mean_of(centred * centred);
+  return {affine(centred * rsqrt(variance + norm.eps), inputs[1], inputs[2]).to(inputs[0].dtype()),
+          mean, variance};
+}
+
+/// From dy, x, the weight, the bias, the mean and the variance, it gives the gradients of the three
+/// inputs.
+Tensors norm_gradient(const Tensors& inputs, const Settings& settings) {
+  const Norm norm(settings);
+  const Tensor& weight = inputs[2];
+  const Tensor& bias = inputs[3];
+  const DType wide = at_least_f32(inputs[1].dtype());
+  const Tensor dy = inputs[0].to(wide);
+  const Tensor scale = rsqrt(inputs[5] + norm.eps);
+  const Tensor unit = (norm.centres ? inputs[1].to(wide) - inputs[4] : inputs[1].to(wide)) * scale;
+  const Tensor slope = affine(dy, weight, {});
+  Tensor dx = slope - unit * norm.mean_of(slope * unit);
+  if (norm.centres) dx = dx - norm.mean_of(slope);
+  dx = (dx * scale).to(inputs[1].dtype());
+  // After the sums along rows, so that these join their kernel as sums across.
+  return {dx, weight.defined() ? sum_to(dy * unit, weight.shape()) : Tensor(),
+          bias.defined() ? sum_to(dy, bias.shape()) : Tensor()};
+}
+
+Normalized norm_of(const Tensors& inputs, const std::vector<int>& axes, double eps, bool centres) {
+  require_floating(inputs[0].type());
+  Settings settings{eps, centres ? 1.0 : 0.0};
+  settings.insert(settings.end(), axes.begin(), axes.end());
+  Tensors all;
+  const auto compute = [&] {
+    all = composite(normalized, inputs, settings);
+    return Tensors{all[0]};
+  };
+  const Tensor y = recorded(inputs, compute, [&](const Tensors&) {
+    return Pullback{{inputs[0], inputs[1], inputs[2], all[1], all[2]},
+                    [settings](const Backward& call) {
+                      Tensors arguments = call.kept;
+                      arguments.insert(arguments.begin(), call.dy[0]);
+                      if (!call.needs[2]) arguments[3] = {};
+                      return composite(norm_gradient, arguments, settings);
+                    }};
+  })[0];
+  return {y, all[1], all[2]};
+}
+
+void require_shape(std::string_view name, const Tensor& parameter, const Shape& shape) {
+  if (parameter.defined() && parameter.shape() != shape)
+    throw InvalidArgument(fmt::format("the {} is {}, but must be {}", name,
+                                      to_string(parameter.shape()), to_string(shape)));
+}
+
+Tensor over_last_axes(const Tensor& x, const Shape& shape, const Tensor& weight, const Tensor& bias,
+                      double eps, bool centres) {
+  const int leading = x.shape().rank() - shape.rank();
+  if (leading < 0 || Shape(x.shape().begin() + leading, x.shape().end()) != shape)
+    throw InvalidArgument(
+        fmt::format("the input is {}, but must end in {}", to_string(x.shape()), to_string(shape)));
+  require_shape("weight", weight, shape);
+  require_shape("bias", bias, shape);
+  std::vector<int> axes(shape.size());
+  std::iota(axes.begin(), axes.end(), leading);
+  return norm_of({x, weight, bias}, axes, eps, centres).y;
+}
+
+int64_t channels_of(const Tensor& x) {
+  if (x.shape().rank() < 2)
+    throw InvalidArgument(
+        fmt::format("the input is {}, but must be [N, C, ...]", to_string(x.shape())));
+  return x.shape()[1];
+}
+
+/// From x, the mean, the variance, the weight and the bias.
+Tensors with_stored_statistics(const Tensors& inputs, const Settings& settings) {
+  const Tensor x = inputs[0].to(at_least_f32(inputs[0].dtype()));
+  const auto channels = [&](int i) {
+    return inputs[i].defined() ? per_channel(inputs[i].to(x.dtype()), x.shape().rank()) : Tensor();
+  };
+  const Tensor scale = affine(rsqrt(channels(2) + settings[0]), channels(3), {});
+  return {affine(x - channels(1), scale, channels(4)).to(inputs[0].dtype())};
+}
+
+}  // namespace
+
+Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& weight,
+                  const Tensor& bias, double eps) {
+  require_floating(x.type());
+  require(eps >= 0 && mean.defined() && variance.defined(),
+          "batch norm needs a mean, a variance, and eps >= 0");
+  for (const auto& [name, parameter] :
+       {std::pair("mean", &mean), {"variance", &variance}, {"weight", &weight}, {"bias", &bias}})
+    require_shape(name, *parameter, {channels_of(x)});
+  Tensor y = composite(with_stored_statistics, {x, mean, variance, weight, bias}, {eps})[0];
+  if (Trace* trace = Trace::active(); is_traced(x)) {
+    const auto id = [&](const Tensor& tensor) {
+      return tensor.defined() ? std::optional(trace->value_of(tensor)) : std::nullopt;
+    };
+    trace->graph.norms.push_back({trace->value_of(x), trace->value_of(y), trace->value_of(mean),
+                                  trace->value_of(variance), id(weight), id(bias), eps});
+  }
+  return y;
+}
+
+Normalized normalize(const Tensor& x, const std::vector<int>& axes, const Tensor& weight,
+                     const Tensor& bias, double eps) {
+  return norm_of({x, weight, bias}, axes, eps, true);
+}
+
+Tensor layer_norm(const Tensor& x, const Shape& normalized, const Tensor& weight,
+                  const Tensor& bias, double eps) {
+  return over_last_axes(x, normalized, weight, bias, eps, true);
+}
+
+Tensor rms_norm(const Tensor& x, const Shape& normalized, const Tensor& weight, double eps) {
+  return over_last_axes(x, normalized, weight, {}, eps, false);
+}
+
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
+                  double eps) {
+  const int64_t channels = channels_of(x);
+  if (groups < 1 || channels % groups != 0)
+    throw InvalidArgument(
+        fmt::format("{} groups do not divide the channels of {}", groups, to_string(x.shape())));
+  require_shape("weight", weight, {channels});
+  require_shape("bias", bias, {channels});
+  const Shape grouped{x.shape()[0], groups, channels / groups,
+                      Shape(x.shape().begin() + 2, x.shape().end()).elements()};
+  const auto by_group = [&](const Tensor& values) {
+    return values.defined() ? reshaped(values, {groups, channels / groups, 1}) : values;
+  };
+  // With the groups innermost, channels-last stays a format that results can follow.
+  if (x.memory_format() == MemoryFormat::channels_last) {
+    const auto last = [&](const Tensor& values) {
+      return values.defined() ? reshaped(values, {groups, channels / groups}) : values;
+    };
+    const Tensor y =
+        normalize(reshaped(x, grouped).permute({0, 3, 1, 2}), {1, 3}, last(weight), last(bias), eps)
+            .y;
+    return reshaped(y.permute({0, 2, 3, 1}), x.shape());
+  }
+  return reshaped(normalize(reshaped(x, grouped), {2, 3}, by_group(weight), by_group(bias), eps).y,
+                  x.shape());
+}
+
+}  // namespace tarn::nn

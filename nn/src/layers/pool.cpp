@@ -1,0 +1,50 @@
+#include "core/src/ops/pool.hpp"
+
+#include <fmt/format.h>
+
+#include "nn/src/modules/running.hpp"
+#include "tarn/nn/pool_module.hpp"
+
+namespace tarn::nn {
+namespace {
+
+Winners indices_of(DType index_type) {
+  if (index_type != DType::i32 && index_type != DType::i64) {
+    throw InvalidArgument(fmt::format("indices are i64 or i32, not {}", to_string(index_type)));
+  }
+  return index_type == DType::i32 ? Winners::indices_i32 : Winners::indices_i64;
+}
+
+}  // namespace
+
+Tensor pool(const Tensor& x, const Pooling& pooling) {
+  return run_pool(pool_op(pooling, x.type()), x)[0];
+}
+
+WithIndices pool_with_indices(const Tensor& x, const Pooling& pooling, DType index_type) {
+  const Tensors outputs = run_pool(pool_op(pooling, x.type(), indices_of(index_type)), x);
+  return {outputs[0], outputs[1]};
+}
+
+void pool_backward_from_input(const Pooling& pooling, const Tensor& x, const Tensor& dy,
+                              const Tensor& dx, double factor) {
+  dx.require_writable();
+  run_pool_backward(pool_op(pooling, x.type()), dy, x, {dx, factor});
+}
+
+void pool_backward_from_indices(const Pooling& pooling, const Tensor& indices, const Tensor& dy,
+                                const Tensor& dx, double factor) {
+  run_pool_backward(pool_op(pooling, dx.type(), indices_of(indices.dtype())), dy, indices,
+                    {dx, factor});
+}
+
+WithIndices PoolModule::forward_with_indices(const Tensor& x, DType index_type) const {
+  const Tensors outputs = run_as(*this, [&] {
+    return run_pool(pool_op(resolve(x.shape()), x.type(), indices_of(index_type)), x);
+  });
+  return {outputs[0], outputs[1]};
+}
+
+Tensor PoolModule::compute(const Tensor& x) const { return pool(x, resolve(x.shape())); }
+
+}  // namespace tarn::nn

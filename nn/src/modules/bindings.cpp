@@ -1,0 +1,80 @@
+#include "nn/src/modules/bindings.hpp"
+
+#include <utility>
+
+#include "core/src/scramble.hpp"
+#include "core/src/text.hpp"
+#include "nn/src/modules/display.hpp"
+#include "tarn/autodiff.hpp"
+
+namespace tarn::nn {
+namespace {
+
+constinit thread_local Bindings* innermost = nullptr;
+
+}  // namespace
+
+Bindings::Bindings(const Parameters& parameters, const Tensors& values, Tensor key)
+    : key_(std::move(key)), outer_(innermost) {
+  for (std::size_t i = 0; i < parameters.size(); ++i) values_[parameters[i].second] = values[i];
+  innermost = this;
+}
+
+Bindings::~Bindings() { innermost = outer_; }
+
+const Tensor& Bindings::value_of(const Parameter& parameter) {
+  if (innermost == nullptr) return parameter.value;
+  const auto found = innermost->values_.find(&parameter);
+  return found != innermost->values_.end() ? found->second : parameter.value;
+}
+
+void Bindings::update(const Parameter& parameter, const Tensor& value) {
+  if (!is_training() || parameter.learned)
+    throw InvalidArgument("only a parameter that is not learned is updated, and only in training");
+  const Tensor& old = value_of(parameter);
+  innermost->values_[&parameter] = stop_gradient(value).reshape(old.shape()).to(old.dtype());
+}
+
+bool Bindings::is_training() { return innermost != nullptr && innermost->key_.defined(); }
+
+Tensor Bindings::next_key() {
+  return innermost->key_ + static_cast<int64_t>(scramble(++innermost->draws_));
+}
+
+Tensors Bindings::statistics(const Parameters& parameters) const {
+  Tensors all;
+  for (const auto& [path, parameter] : parameters) {
+    if (!parameter->learned) all.push_back(values_.at(parameter));
+  }
+  return all;
+}
+
+bool is_training() { return Bindings::is_training(); }
+
+Tensors current_values(const Parameters& parameters, const Training* training) {
+  Tensors values;
+  for (const auto& [path, parameter] : parameters) {
+    const Tensor& own = Bindings::value_of(*parameter);
+    if (parameter->value.is_placeholder())
+      throw InvalidArgument(printable(path) + ": " + std::string(no_weights));
+    const bool is_updated =
+        training != nullptr && !parameter->learned && training->statistics.contains(path);
+    values.push_back(is_updated ? training->statistics.at(path) : own);
+  }
+  return values;
+}
+
+Tensor key_of(const Training& training, const Device& device) {
+  return Tensor::from<int64_t>(
+      {}, {static_cast<int64_t>(scramble(scramble(training.seed + 1) + training.step))}, device);
+}
+
+void advance(Training& training, const Parameters& parameters, const Tensors& statistics) {
+  auto next = statistics.begin();
+  for (const auto& [path, parameter] : parameters) {
+    if (!parameter->learned) training.statistics[path] = *next++;
+  }
+  ++training.step;
+}
+
+}  // namespace tarn::nn

@@ -1,0 +1,46 @@
+#pragma once
+
+// Modules are const while they run. What varies from call to call reaches them through these.
+
+#include <unordered_map>
+
+#include "tarn/nn/module.hpp"
+
+namespace tarn::nn {
+
+using Parameters = std::vector<std::pair<std::string, const Parameter*>>;
+
+/// For a scope, gives a model's parameters other values on this thread, and sets its mode.
+class Bindings {
+ public:
+  /// There is a value for each parameter. With a `key` for random numbers, the model is in
+  /// training.
+  Bindings(const Parameters& parameters, const Tensors& values, Tensor key = {});
+  ~Bindings();
+  Bindings(const Bindings&) = delete;
+  Bindings& operator=(const Bindings&) = delete;
+
+  /// What `Module::parameter` gives now.
+  static const Tensor& value_of(const Parameter& parameter);
+  static void update(const Parameter& parameter, const Tensor& value);
+  static bool is_training();
+  /// A key that this call has not used yet.
+  static Tensor next_key();
+
+  /// The values of the parameters that are not learned, after any updates.
+  Tensors statistics(const Parameters& parameters) const;
+
+ private:
+  std::unordered_map<const Parameter*, Tensor> values_;
+  Tensor key_;
+  std::uint64_t draws_ = 0;
+  Bindings* outer_;
+};
+
+/// The parameters' values, with the statistics of `training` if there is one.
+Tensors current_values(const Parameters& parameters, const Training* training);
+Tensor key_of(const Training& training, const Device& device);
+/// After a call, which gave these statistics.
+void advance(Training& training, const Parameters& parameters, const Tensors& statistics);
+
+}  // namespace tarn::nn
