@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
-#include <tarn/nn/tensor_layers.hpp>
 
 #include "nn/src/compile/traced_model.hpp"
 
@@ -12,35 +11,41 @@ namespace {
 
 constexpr std::size_t most_choices = 8;
 
-bool casts_to_integers(const nn::Module& module) {
-  const auto* cast = dynamic_cast<const nn::PlainLayer<nn::CastConfig>*>(&module);
-  if (cast != nullptr) return !is_floating(parse_dtype(cast->config().dtype));
-  return std::ranges::any_of(module.children(),
-                             [](const nn::AnyModule& child) { return casts_to_integers(*child); });
+/// Whether the model, if it gets floating-point inputs, casts that one to integers itself.
+bool casts_to_integers(const Graph& graph, std::size_t input) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    const Fused* op = node.op<Fused>();
+    return op != nullptr && node.inputs == std::vector{graph.inputs[input]} &&
+           op->program[1].code == Opcode::cast && !is_floating(op->program[1].type);
+  });
 }
 
 }  // namespace
 
 std::vector<TensorType> input_types(const nn::Module& model, const std::vector<TensorType>& stored,
                                     DType dtype) {
+  std::vector<TensorType> converted = stored;
+  std::vector<std::size_t> choices;
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    if (!is_floating(std::exchange(converted[i].dtype, dtype))) choices.push_back(i);
+  }
+  if (choices.empty()) return converted;
+  const nn::TracedModel on_floats(model, converted, Device(), false);
   // A lone bool tensor is a picture, but beside others it is a mask.
-  const auto is_likely_kept = [&](DType own) {
-    return casts_to_integers(model) || (own == DType::boolean && stored.size() > 1);
+  const auto is_likely_kept = [&](std::size_t i) {
+    return casts_to_integers(on_floats.graph, i) ||
+           (stored[i].dtype == DType::boolean && stored.size() > 1);
   };
   // Each bit of `surprises` goes against the likely choice for one input that has a choice.
   const auto chosen = [&](unsigned surprises) {
-    std::vector<TensorType> types = stored;
-    for (TensorType& type : types) {
-      if (is_floating(type.dtype) ||
-          is_likely_kept(type.dtype) == (std::exchange(surprises, surprises >> 1) % 2 != 0))
-        type.dtype = dtype;
+    std::vector<TensorType> types = converted;
+    for (const std::size_t i : choices) {
+      if (is_likely_kept(i) != (std::exchange(surprises, surprises >> 1) % 2 != 0))
+        types[i] = stored[i];
     }
     return types;
   };
-  const std::size_t choices = std::ranges::count_if(
-      stored, [](const TensorType& type) { return !is_floating(type.dtype); });
-  if (choices == 0) return chosen(0);
-  std::vector<unsigned> order(std::size_t{1} << std::min(choices, most_choices));
+  std::vector<unsigned> order(std::size_t{1} << std::min(choices.size(), most_choices));
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(
       order, {}, [](unsigned surprises) { return std::pair(std::popcount(surprises), surprises); });

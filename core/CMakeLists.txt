@@ -6,6 +6,7 @@ find_library(TARN_WEBP_DEMUX_LIBRARY webpdemux REQUIRED)
 
 target_sources(tarn PRIVATE
   src/autodiff/autodiff.cpp
+  src/autodiff/kept_memory.cpp
   src/autodiff/tape.cpp
   src/device.cpp
   src/files/disk_cache.cpp

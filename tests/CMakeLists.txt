@@ -33,6 +33,7 @@ tarn_test_program(unit
   unit/config_test.cpp
   unit/disk_cache_test.cpp
   unit/files_test.cpp
+  unit/gradients_test.cpp
   unit/graph_test.cpp
   unit/interop_test.cpp
   unit/misuse_test.cpp
@@ -48,7 +49,7 @@ target_sources(tarn-unit-tests PRIVATE ps_AF/LC_NUMERIC)
 set_source_files_properties(unit/misuse_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_LOCALES="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(tarn-unit-tests tarn_cli)
 target_link_libraries(tarn-unit-tests PRIVATE Eigen3::Eigen)
-foreach(suite cli compile configs disk_cache files graphs interop misuse model_files pictures pooling pre_padding summary weights)
+foreach(suite cli compile configs disk_cache files gradients graphs interop misuse model_files pictures pooling pre_padding summary weights)
   tarn_test(unit.${suite} unit reference --test-suite=${suite})
 endforeach()
 

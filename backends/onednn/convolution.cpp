@@ -43,8 +43,8 @@ Primitive primitive_for(const ConvolutionLayer& layer, int64_t images,
     attributes.set_post_ops(steps);
     const auto purpose = pass == Pass::forward ? dnnl::prop_kind::forward_inference
                                                : dnnl::prop_kind::forward_training;
-    const auto forward = describe<dnnl::convolution_forward>(
-        attributes, purpose, direct, x, filter, bias, y, w.strides, w.gaps, w.before, w.after);
+    auto forward = describe<dnnl::convolution_forward>(attributes, purpose, direct, x, filter, bias,
+                                                       y, w.strides, w.gaps, w.before, w.after);
     if (pass == Pass::forward) return forward;
     if (pass == Pass::data)
       return describe_backward<dnnl::convolution_backward_data>(
@@ -129,7 +129,7 @@ Prepared prepare_pass(ConvolutionLayer& layer, Backend* arithmetic) {
     op.format = MemoryFormat::channels_first;
     convolve = primitive_for(layer, *images);
   }
-  if (convolve.is_reference() && !(op.free_format && op.dtype == DType::f32)) return no_fast_kernel;
+  if (convolve.is_reference() && (!op.free_format || op.dtype != DType::f32)) return no_fast_kernel;
   if (op.pass == Pass::weight) return weight_kernel(layer, convolve.layout(DNNL_ARG_DIFF_WEIGHTS));
 
   Prepared activate = Kernel{};

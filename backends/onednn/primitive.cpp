@@ -69,7 +69,7 @@ struct Primitive::Versions {
 
 Primitive::Primitive(Describer describer) {
   const FixedTeam team;
-  versions_.reset(new Versions{std::move(describer), team.threads});
+  versions_ = std::make_shared<Versions>(std::move(describer), team.threads);
 }
 
 Primitive Primitive::reorder(const Layout& from, const Layout& to) {

@@ -115,7 +115,7 @@ std::string problem_with(std::uint64_t seed, const Device& device) {
             .to(dice.pick({MemoryFormat::channels_first, MemoryFormat::channels_last})));
   }
   const Tensors expected = graph.forward_all(exact);
-  const std::string problem =
+  std::string problem =
       compared("eager output", graph.forward_all(inputs), expected) +
       compared("compiled output", nn::compile(graph, device).forward_all(inputs), expected);
   if (!smooth || !problem.empty()) return problem;

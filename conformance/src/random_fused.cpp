@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include "conformance/src/harness.hpp"
+#include "core/src/ops/fused.hpp"
 
 namespace tarn::conformance {
 namespace {
@@ -11,11 +13,11 @@ namespace {
 Shape random_domain(Dice& dice) {
   Shape domain(dice.between(1, 4), 1);
   int64_t room = dice.pick({2'000, 20'000, 150'000});
-  for (auto extent = domain.rbegin(); extent != domain.rend(); ++extent) {
-    *extent = std::clamp<int64_t>(
+  for (int64_t& extent : std::views::reverse(domain)) {
+    extent = std::clamp<int64_t>(
         dice.pick({2, 3, 7, 8, 24, 49, 64, 197, 768, 1001, 4096, 9'000, 40'000}), 2,
         std::max<int64_t>(room, 2));
-    room /= *extent;
+    room /= extent;
   }
   if (dice.one_in(3)) std::ranges::reverse(domain);
   return domain;
@@ -49,10 +51,10 @@ Fused random_fused(DType dtype, Dice& dice) {
     return op.add({constant, dtype, {}, std::bit_cast<int64_t>(value)});
   };
   const auto divided = [&](int value, std::uint64_t axes) {
-    double count = 1;
-    for (int axis = 0; axis < op.domain.rank(); ++axis)
-      count *= (axes >> axis & 1) != 0 ? static_cast<double>(op.domain[axis]) : 1;
-    return op.add({multiply, dtype, {value, number(1 / count)}});
+    return op.add(
+        {multiply,
+         dtype,
+         {value, number(1 / static_cast<double>(reduced_shape(op.domain, ~axes).elements()))}});
   };
   const auto keep = [&](int value, std::uint64_t axes) {
     op.add({store, dtype, {value}, std::ssize(op.outputs)});

@@ -21,6 +21,11 @@ struct Internals {
   /// Another view of its memory, or a placeholder of one. Nothing follows it.
   static Tensor restrided(const Tensor& tensor, Strided layout);
 
+  /// The same for all views of one allocation.
+  static const void* block(const Tensor& tensor) {
+    return tensor.view().owner != nullptr ? tensor.view().owner.get() : tensor.view().data;
+  }
+
   static Strided layout(const Tensor& tensor) { return {tensor.shape(), tensor.strides()}; }
 };
 

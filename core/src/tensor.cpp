@@ -227,6 +227,7 @@ void Tensor::copy_from(const Tensor& source) const {
     if (shape()[axis] > 1 && strides()[axis] == 0)
       throw InvalidArgument("cannot write into a broadcast view");
   }
+  KeptMemory::note_write(*this);
   const Tensor x = may_overlap(source) ? source.clone() : source;
   device()
       .plan(Copy{shape(), x.strides(), strides(), x.dtype(), dtype()}.simplified())

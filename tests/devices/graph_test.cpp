@@ -82,6 +82,31 @@ TEST_SUITE("graphs") {
     CHECK(distance(result.inputs[0], first) < 1e-6);
   }
 
+  TEST_CASE("stochastic depth drops whole instances") {
+    const nn::AnyModule layer = model_of(R"({"type": "StochasticDepth", "p": 0.5})");
+    const Tensor ones = Tensor::full({{4000, 2, 3}}, 1, device());
+    const nn::ValueAndGrad total(*layer,
+                                 [](const Tensors& y, const Tensors&) { return y[0].sum(); });
+    for (const nn::ValueAndGrad& function : {total, nn::compile(total)}) {
+      nn::Training training;
+      const nn::AllGradients result = function.all({ones}, {}, &training);
+      const Tensor& y = result.outputs[0];
+      CHECK(distance(y.max({1, 2}), y.min({1, 2})) == 0);
+      CHECK(y.mean().to_vector()[0] == doctest::Approx(1).epsilon(0.03));
+      CHECK(distance(result.inputs[0], y) == 0);
+    }
+  }
+
+  TEST_CASE("a 16-bit value is the same to a norm and to that norm's gradient") {
+    const Tensor x = Tensor::random({8, 1}, device(), DType::bf16).broadcast_to({8, 64}).clone();
+    const nn::AnyModule model = model_of(
+        R"({"type": "Graph", "layers": [{"type": "Mul", "from": ["x", "x"]}, {"name": "norm", "type": "LayerNorm", "normalized_shape": 64}]})");
+    const nn::ValueAndGrad total(*model,
+                                 [](const Tensors& y, const Tensors&) { return y[0].sum(); });
+    CHECK(abs(nn::compile(total).all({x}, {}).parameters.at("norm.weight")).max().to_vector()[0] <
+          1e-3);
+  }
+
   TEST_CASE("batch norm in training takes the batch's statistics, and keeps running ones") {
     nn::BatchNorm1d norm = nn::BatchNorm1dConfig{.num_features = 1}.init();
     nn::initialize_weights(norm, 0);

@@ -61,7 +61,7 @@ def tarn_results(options, folder, x, dys, training):
 
 
 def worst_error(actual, expected):
-    """Each tensor's is relative to its norm. One that is only rounding noise is held to its peers."""
+    """Relative to each tensor's norm, or for one that is only rounding noise, to the others'."""
     assert actual.keys() == expected.keys()
     floor = 1e-2 * torch.stack([value.norm() for value in expected.values()]).median()
     errors = [
@@ -97,7 +97,8 @@ def check(options, folder, name):
             else (max(1e-4, 4 * theirs[0]), max(3e-2, 4 * theirs[1]))
         )
         print(
-            f"{name}, training {training}: outputs {errors[0]:.1e}, gradients {errors[1]:.1e}; PyTorch in f32 {theirs[0]:.1e}, {theirs[1]:.1e}",
+            f"{name}, training {training}: outputs {errors[0]:.1e}, gradients {errors[1]:.1e}; "
+            f"PyTorch in f32 {theirs[0]:.1e}, {theirs[1]:.1e}",
             flush=True,
         )
         yield errors[0] <= allowed[0] and errors[1] <= allowed[1]

@@ -74,7 +74,8 @@ def spatial_cases(rank):
 def cases():
     for rank in SIZES:
         yield from spatial_cases(rank)
-    for name in ["ReLU", "ReLU6", "LeakyReLU", "SiLU", "GELU", "Sigmoid", "Tanh", "Hardswish", "Hardsigmoid", "ELU", "Mish", "Softplus", "PReLU"]:
+    activations = ["ReLU", "ReLU6", "LeakyReLU", "SiLU", "GELU", "Sigmoid", "Tanh"]
+    for name in [*activations, "Hardswish", "Hardsigmoid", "ELU", "Mish", "Softplus", "PReLU"]:
         yield name, {}, [IMAGE]
     for name, settings in (
         ("GELU", {"approximate": "tanh"}),
@@ -132,7 +133,8 @@ def worst_error(options, folder, case, training):
     (folder / "model.json").write_text(json.dumps({"type": name, **settings}))
     save_file(layer.state_dict(), folder / "w.safetensors")
     inputs = [x if torch.is_tensor(x) else (3 * torch.randn(x)).requires_grad_() for x in given]
-    y = layer(*inputs)
+    # In PyTorch, need_weights comes between attention's two masks.
+    y = layer(*inputs[:4], **({"attn_mask": inputs[4]} if len(inputs) > 4 else {}))
     y = y[0] if isinstance(y, tuple) else y
     dy = torch.randn(y.shape)
     y.backward(dy)

@@ -109,7 +109,8 @@ def audio():
     )
 
 
-TORCHVISION = "alexnet vgg16 mobilenet_v2 mobilenet_v3_small efficientnet_b0 resnet18 resnet50 densenet121 convnext_tiny vit_b_16"
+TORCHVISION = """alexnet vgg16 mobilenet_v2 mobilenet_v3_small efficientnet_b0 resnet18 resnet50
+densenet121 convnext_tiny vit_b_16"""
 
 MODELS = {
     "lenet": lenet,

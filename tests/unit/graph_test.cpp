@@ -12,16 +12,6 @@ std::string refusal(std::string_view json) {
   return message_of([&] { ModelFile::from_json(json).model->forward(Tensor::zeros({2, 3})); });
 }
 
-/// It reads its input's memory, so no gradient can be worked out for it.
-class Opaque final : public Module {
- public:
-  std::string type() const override { return "Opaque"; }
-  std::optional<Shape> output_shape(const Shape& input) const override { return input; }
-
- private:
-  Tensor compute(const Tensor& x) const override { return Tensor::from(x.shape(), x.to_vector()); }
-};
-
 }  // namespace
 
 TEST_SUITE("graphs") {
@@ -82,13 +72,13 @@ TEST_SUITE("graphs") {
     CHECK(plan_steps(*model, Device(), {{4, 8}}).size() == 1);
   }
 
-  TEST_CASE("a module without a gradient is an error that names it") {
-    Sequential net;
-    net.add("first", Opaque());
-    const ValueAndGrad total(net, [](const Tensors& y, const Tensors&) { return y[0].sum(); });
-    for (const ValueAndGrad& function : {total, compile(total)})
-      expect_mentions(message_of<Error>([&] { function.all({Tensor::zeros({2})}, {}); }),
-                      {"Opaque", "gradient"});
+  TEST_CASE("an executable lets optional inputs be left out") {
+    MultiheadAttention attention = MultiheadAttentionConfig{8, 2}.init();
+    randomize_weights(attention, 0);
+    const Tensors inputs{
+        Tensor::random({3, 8}), {}, {}, Tensor::from<bool>({3}, {false, true, false})};
+    CHECK(distance(compile(attention, Device()).forward_all(inputs)[0],
+                   attention.forward_all(inputs)[0]) < 1e-5);
   }
 
   TEST_CASE("initial weights have PyTorch's distributions") {

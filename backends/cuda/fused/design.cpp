@@ -47,7 +47,7 @@ Fused rows_first(Fused op) {
 }
 
 void add_extent(std::vector<int64_t>& words, int64_t value) {
-  const int shift = std::min<int>(std::bit_width<std::uint64_t>(value - 1), 31);
+  const int shift = std::min(64 - std::countl_zero<std::uint64_t>(value - 1), 31);
   words.insert(
       words.end(),
       {value, (((int64_t{1} << shift) - std::min(value, int64_t{1} << shift)) << 32) / value + 1,

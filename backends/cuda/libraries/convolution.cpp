@@ -80,9 +80,9 @@ Prepared kernel_for(Backend& backend, const Gpu& gpu, const ConvolutionLayer& as
   const Convolution& op = asked.convolution;
   if (auto declined = objection(gpu, op)) return *declined;
   Prepared best = in_format(backend, gpu, asked, op.free_format ? best_format(op) : op.format);
-  return op.free_format && std::holds_alternative<Declined>(best)
-             ? in_format(backend, gpu, asked, MemoryFormat::channels_first)
-             : best;
+  if (op.free_format && std::holds_alternative<Declined>(best))
+    best = in_format(backend, gpu, asked, MemoryFormat::channels_first);
+  return best;
 }
 
 }  // namespace tarn::cuda

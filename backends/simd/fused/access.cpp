@@ -42,7 +42,7 @@ void Access::load(const Arithmetic& arithmetic, DType dtype, const void* from, v
       // A bool is read as a byte, which the compiler vectorises.
       using Plain = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
       for (int64_t i = 0; i < length; ++i)
-        target[i] = static_cast<Held<T>>(reinterpret_cast<const Plain*>(source)[i * step_]);
+        target[i] = convert<Held<T>>(reinterpret_cast<const Plain*>(source)[i * step_]);
     });
   });
 }

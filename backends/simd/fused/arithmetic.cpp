@@ -34,11 +34,12 @@ HWY_INLINE void each_vector(int64_t count, const auto& visit) {
 
 template <Opcode Code, unsigned Scalars, class Stored = float>
 void map(const Strip& strip) {
-  const auto [arguments, y, count, wanted] = strip;
+  // Copies can stay in registers.
+  const auto arguments = strip.arguments;
+  const Wanted wanted = strip.wanted;
   std::array<float, 3> numbers{};
   for (int i = 0; i < 3; ++i) numbers[i] = (Scalars >> i & 1) != 0 ? *arguments[i] : 0;
-  each_vector(count, [&, arguments = arguments, y = y, wanted = wanted](auto d,
-                                                                        int64_t at) HWY_ATTR {
+  each_vector(strip.count, [&, y = strip.y](auto d, int64_t at) HWY_ATTR {
     const auto argument = [&](int i) HWY_ATTR {
       return i >= argument_count(Code) || (Scalars >> i & 1) != 0 ? hn::Set(d, numbers[i])
                                                                   : hn::LoadU(d, arguments[i] + at);

@@ -10,11 +10,7 @@ Tensors gradients(const std::function<Tensor(const Tensors&)>& function, const T
   Tensors outputs;
   const Tape tape([&](const Tensors& watched) { return Tensors{function(watched)}; }, inputs,
                   std::vector(inputs.size(), true), outputs);
-  Tensors results = tape.backward({unit_gradient(outputs[0])});
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (results[i].defined()) results[i] = results[i].to(inputs[i].memory_format());
-  }
-  return results;
+  return laid_out_like(tape.backward({unit_gradient(outputs[0])}), inputs);
 }
 
 Tensor stop_gradient(const Tensor& x) { return unwatched(x); }

@@ -7,6 +7,7 @@
 
 #include "core/src/graph/apply.hpp"
 #include "core/src/internals.hpp"
+#include "core/src/text.hpp"
 
 namespace tarn {
 namespace {
@@ -72,15 +73,31 @@ std::size_t Tape::add_slot(Tensor& tensor) {
 }
 
 bool Tape::follows(const Tensor& tensor) {
-  return active != nullptr && active->slot_of(tensor) != no_slot;
+  if (active == nullptr) return false;
+  if (const auto found = active->forbidden_.find(tensor.identity());
+      found != active->forbidden_.end()) {
+    throw Unsupported(
+        fmt::format("the parameter {} is used through a copy, which gets no gradient; read it with "
+                    "parameter() or weights(), or clone it to make it a constant",
+                    in_quotes(found->second)));
+  }
+  return active->slot_of(tensor) != no_slot;
+}
+
+void Tape::forbid(const Tensor& original, std::string_view name) {
+  active->forbidden_[original.identity()] = name;
 }
 
 Tensors Tape::record(const Tensors& inputs, Tensors outputs, Pullback pullback) {
   Entry entry{{}, {}, std::move(pullback), AtPlace::current()};
   for (const Tensor& input : inputs) entry.inputs.push_back(active->slot_of(input));
   for (Tensor& output : outputs) entry.outputs.push_back(active->add_slot(output));
-  if (std::ranges::count(entry.outputs, no_slot) < std::ssize(outputs))
-    active->entries_.push_back(std::move(entry));
+  if (std::ranges::count(entry.outputs, no_slot) == std::ssize(outputs)) return outputs;
+  for (const Tensor& kept : entry.pullback.kept) {
+    if (active->kept_ == nullptr) active->kept_ = KeptMemory::make();
+    active->kept_->add(kept);
+  }
+  active->entries_.push_back(std::move(entry));
   return outputs;
 }
 
@@ -177,10 +194,13 @@ Tensors Tape::backward(const Tensors& dy, const Destination& into) const {
     at_place(watch_->escape_place, [] {
       throw Unsupported(
           "it reads or writes a tensor's memory, so it has no gradient; give it one with "
-          "custom_gradient "
-          "or compute_gradient, or read stop_gradient(x) instead");
+          "custom_gradient or compute_gradient, or read stop_gradient(x) instead");
     });
   }
+  if (kept_ != nullptr && kept_->was_overwritten())
+    throw InvalidArgument(
+        "a tensor that the gradient needs was overwritten after the forward pass used it; write to "
+        "a clone instead");
   const auto first = std::ranges::find_if(dy, &Tensor::defined);
   Sums sums(*this, into, first == dy.end() ? nullptr : first->device().stream());
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
@@ -205,6 +225,18 @@ Tensor unit_gradient(const Tensor& value) {
         "a gradient is that of one floating-point number, but the function gave " +
         to_string(value.type()));
   return Tensor::ones_like(value);
+}
+
+Tensors laid_out_like(Tensors gradients, const Tensors& tensors) {
+  std::unordered_set<const void*> blocks;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    Tensor& gradient = gradients[i];
+    if (!gradient.defined()) continue;
+    gradient = gradient.to(tensors[i].memory_format());
+    if (!gradient.is_placeholder() && !blocks.insert(Internals::block(gradient)).second)
+      gradient = gradient.clone();
+  }
+  return gradients;
 }
 
 Tensor sum_to(const Tensor& gradient, const Shape& shape) {

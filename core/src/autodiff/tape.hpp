@@ -5,7 +5,9 @@
 
 #include <atomic>
 #include <functional>
+#include <unordered_map>
 
+#include "core/src/autodiff/kept_memory.hpp"
 #include "core/src/place.hpp"
 #include "tarn/tensor.hpp"
 
@@ -58,6 +60,9 @@ class Tape {
 
   /// Whether this thread's tape follows the tensor.
   static bool follows(const Tensor& tensor);
+  /// Makes it an error to compute with the tensor that a named input of this thread's tape came
+  /// from, since its gradient would miss that use.
+  static void forbid(const Tensor& original, std::string_view name);
   /// Puts an operation on this thread's tape, and returns its outputs as tensors that it follows.
   static Tensors record(const Tensors& inputs, Tensors outputs, Pullback pullback);
 
@@ -77,6 +82,9 @@ class Tape {
   void pull(const Entry& entry, Sums& sums) const;
 
   std::shared_ptr<Watch> watch_ = std::make_shared<Watch>();
+  /// Null until something is kept.
+  std::shared_ptr<KeptMemory> kept_;
+  std::unordered_map<const void*, std::string_view> forbidden_;
   /// Of each slot.
   std::vector<TensorType> types_;
   std::vector<Device> devices_;
@@ -127,6 +135,9 @@ Tensor recorded_linear(const Tensor& x, const auto& compute, auto transpose) {
 
 /// Where a backward pass starts. Throws unless `value` is one floating-point number.
 Tensor unit_gradient(const Tensor& value);
+
+/// Each gradient, if defined, in its tensor's format and in memory that no other shares.
+Tensors laid_out_like(Tensors gradients, const Tensors& tensors);
 
 /// The same tensor, which no tape follows.
 Tensor unwatched(Tensor tensor);

@@ -58,8 +58,8 @@ void DiskCache::keep(const std::string& key, const std::string& value) const try
   const std::string entry = key + '\0' + value;
   write_file(path_of(key), digest(entry) + entry);
   drop_least_used();
-} catch (
-    const std::exception&) {  // NOLINT(bugprone-empty-catch): the next process works it out again.
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  // The next process works it out again.
 }
 
 void DiskCache::drop_least_used() const {

@@ -107,9 +107,13 @@ Tensor pad(const Tensor& x, const Shape& before, const Shape& after, PadMode mod
     type.bytes();
     const int64_t front = std::max<int64_t>(before[i], 0);
     const int64_t back = std::max<int64_t>(after[i], 0);
-    if (mode != PadMode::constant) inner = padded_from_itself(inner, axis, front, back, mode);
+    // As in PyTorch, a mirror shows what is cropped, but wrapping round does not.
+    const bool wraps = mode == PadMode::circular;
+    if (mode != PadMode::constant && !wraps)
+      inner = padded_from_itself(inner, axis, front, back, mode);
     if (before[i] < 0 || after[i] < 0)
       inner = inner.slice(axis, front - before[i], inner.shape()[axis] + after[i] - back);
+    if (wraps) inner = padded_from_itself(inner, axis, front, back, mode);
     place.push_back({axis, front, inner.shape()[axis]});
   }
   return inner.shape() == type.shape ? inner : apply(Assemble{{place}, value}, {inner}, type);

@@ -76,6 +76,8 @@ Tensor Tensor::broadcast_to(const Shape& shape) const {
 
 Tensor Tensor::reshape(const Shape& shape) const {
   const int64_t count = this->shape().elements();
+  if (std::ranges::count(shape, -1) > 1)
+    throw InvalidArgument(to_string(shape) + " has more than one -1");
   Shape whole = shape;
   if (const auto rest = std::ranges::find(whole, -1); rest != whole.end()) {
     *rest = 1;

@@ -121,6 +121,7 @@ Tensors perform(const Node::Action& action, const Tensors& inputs,
     return {assembled(*assemble, inputs, results[0])};
   if (const auto* callback = std::get_if<Callback>(&action)) return callback->function(inputs);
   std::vector<int64_t> words;
+  words.reserve(results.size());
   for (const TensorType& type : results) words.push_back(static_cast<int64_t>(type.format));
   return eager_programs().run(
       [&](const Tensors& traced) { return perform(action, traced, results); }, inputs,

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "core/src/graph/build.hpp"
@@ -97,7 +98,7 @@ void absorb_epilogues(Graph& graph) {
   }
   Absorber absorber(graph);
   // The later of two convolutions that are added takes the sum.
-  for (auto node = plain.rbegin(); node != plain.rend(); ++node) absorber.absorb_into(**node);
+  for (Node* node : std::views::reverse(plain)) absorber.absorb_into(*node);
 }
 
 }  // namespace tarn

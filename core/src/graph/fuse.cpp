@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <ranges>
 #include <set>
 
 #include "core/src/graph/build.hpp"
@@ -61,7 +62,7 @@ class Fuser {
       if (waiting.emplace_back(makers_[id])->inputs.empty()) break;
     }
     if (!is_emitted_[id] && group_of_[id] != nullptr) close(*group_of_[id]);
-    for (auto node = waiting.rbegin(); node != waiting.rend(); ++node) emit(**node);
+    for (const Node* node : std::views::reverse(waiting)) emit(*node);
   }
 
   void close(Group& group) {

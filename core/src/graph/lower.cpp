@@ -92,9 +92,10 @@ Values lower_in_parts(const Op& op, const Values& inputs, Emitter& emitter) {
   Tensors arguments;
   Values variable;
   for (const HeldRef& input : inputs) {
-    arguments.push_back(input->constant ? trace.constant(input->constant->values, input->type.dtype)
-                                        : trace.input(input->type));
-    if (!input->constant) variable.push_back(input);
+    const std::optional<Constant>& constant = input->constant;
+    arguments.push_back(constant ? trace.constant(constant->values, input->type.dtype)
+                                 : trace.input(input->type));
+    if (!constant) variable.push_back(input);
   }
   Graph graph = trace.finish(decomposition_of(op, true)(arguments));
   // The stages of a Fused program must stay apart.
@@ -201,6 +202,7 @@ Values lower_node(const Node::Action& action, const Values& inputs, const Types&
 
 /// Returns the graph's outputs, and then the extremes of its checks.
 Values lower_graph(Graph graph, Values inputs, Emitter& emitter) {
+  graph.remove_dead_nodes();
   std::vector<int> readers = graph.count_readers();
   Values values(graph.types.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = std::move(inputs[i]);

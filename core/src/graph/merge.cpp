@@ -38,6 +38,12 @@ Node merged(std::span<const Node* const> nodes, const Shape& domain, std::uint64
               ? computed_by[node->outputs[instruction.immediate]] = instruction.arguments[0]
               : whole.add(instruction));
     }
+    // Readers here must see what those of the stored value see, or a gradient would mix the two.
+    const ValueId made = node->outputs[0];
+    const DType dtype = graph.types[made].dtype;
+    if (size_of(dtype) == 2 && whole.program[computed_by[made]].code != Opcode::cast &&
+        std::ranges::count(results, made) > 0)
+      computed_by[made] = whole.add({Opcode::cast, dtype, {computed_by[made]}});
   }
   for (const ValueId id : results) {
     whole.add(

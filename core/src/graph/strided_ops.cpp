@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace tarn {
 namespace {
@@ -31,8 +32,8 @@ std::vector<int> order_of(const Strided& layout) {
 Strided dense_in(const Shape& shape, const std::vector<int>& order) {
   Strided layout{shape, TensorType{shape}.strides()};
   int64_t step = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis)
-    layout.strides[*axis] = std::exchange(step, step * shape[*axis]);
+  for (const int axis : std::views::reverse(order))
+    layout.strides[axis] = std::exchange(step, step * shape[axis]);
   return layout;
 }
 

@@ -9,7 +9,7 @@ namespace tarn {
 class Trace {
  public:
   /// Its tensors claim to be on `device`. Only `with_values` may the graph's constants be read.
-  Trace(const Device& device, bool with_values);
+  Trace(const Device& on, bool keeps_values);
   ~Trace();
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;

@@ -11,11 +11,12 @@ namespace tarn::nn {
 namespace {
 
 using Types = std::vector<TensorType>;
+using Gaps = std::vector<int>;
 
 Code code_for(const Module& model, const Device& device, const Types& inputs,
-              const BuildOptions& options) {
+              const BuildOptions& options, const Gaps& gaps = {}) {
   if (options.with_values) require_all_weights(model);
-  TracedModel traced(model, inputs, device, options.with_values);
+  TracedModel traced(model, inputs, device, options.with_values, gaps);
   if (traced.error) std::rethrow_exception(traced.error);
   std::vector<Shape> strides;
   for (const TensorType& type : inputs) strides.push_back(type.strides());
@@ -47,7 +48,7 @@ struct Source {
   AnyModule model;
   CompileOptions options;
   SharedConstants constants{};
-  BoundedCache<Types, Executable> compiled{32};
+  BoundedCache<std::pair<Types, Gaps>, Executable> compiled{32};
 };
 
 }  // namespace
@@ -60,15 +61,22 @@ struct Executable::State {
   std::unique_ptr<Source> source;
 
   static Executable fixed(const Module& model, const Device& device, const Types& inputs,
-                          const CompileOptions& options, SharedConstants* shared) {
+                          const CompileOptions& options, SharedConstants* shared,
+                          const Gaps& gaps = {}) {
     // Weights may still be on their way on one stream, and the result serves every stream.
     device.synchronize();
     Code code = code_for(model, device, inputs,
-                         {.tune = true, .allow_tf32 = options.allow_tf32, .shared = shared});
+                         {.tune = true, .allow_tf32 = options.allow_tf32, .shared = shared}, gaps);
     auto program = std::make_unique<const Program>(
         std::move(code), options.use_graph && !device.backend().is_host());
     return Executable(
         std::make_shared<const State>(State{device, inputs, std::move(program), nullptr}));
+  }
+
+  Executable from_source(const Types& types, const Gaps& gaps) const {
+    return source->compiled.get(std::pair(types, gaps), [&] {
+      return fixed(*source->model, device, types, source->options, &source->constants, gaps);
+    });
   }
 
   const Program& fixed_program() const {
@@ -109,19 +117,24 @@ Tensor Executable::forward(const Tensor& x) const {
 }
 
 Tensors Executable::forward_all(const Tensors& inputs) const {
-  if (state().source != nullptr) return for_inputs(types_of(inputs)).forward_all(inputs);
-  return state().program->run(state().accepted(inputs), device_for(inputs));
+  if (state().source == nullptr)
+    return state().program->run(state().accepted(inputs), device_for(inputs));
+  Tensors given;
+  Gaps gaps;
+  for (const Tensor& input : inputs) {
+    if (input.defined())
+      given.push_back(input);
+    else
+      gaps.push_back(static_cast<int>(given.size() + gaps.size()));
+  }
+  return state().from_source(types_of(given), gaps).forward_all(given);
 }
 
 Executable Executable::for_inputs(const Types& inputs) const {
-  Source* source = state().source.get();
-  if (source == nullptr && inputs == state().inputs) return *this;
-  if (source == nullptr)
+  if (state().source != nullptr) return state().from_source(inputs, {});
+  if (inputs != state().inputs)
     throw InvalidArgument("the model was compiled for " + describe(state().inputs));
-  return source->compiled.get(inputs, [&] {
-    return State::fixed(*source->model, state().device, inputs, source->options,
-                        &source->constants);
-  });
+  return *this;
 }
 
 std::vector<Step> Executable::steps() const { return steps_of(state().fixed_program().code()); }
@@ -151,7 +164,7 @@ Executable compile(AnyModule model, const Device& device, const CompileOptions& 
         each.value.device().backend().is_host() ? each.value.clone() : each.value.to(Device());
   });
   auto state = std::make_shared<Executable::State>(Executable::State{device, {}, nullptr, nullptr});
-  state->source.reset(new Source{std::move(model), options});
+  state->source = std::make_unique<Source>(std::move(model), options);
   return Executable(std::move(state));
 }
 

@@ -43,16 +43,20 @@ struct Differentiation {
     Tensors outputs, statistics, value;
     const auto forward = [&](Tensors watched) {
       const Tensors inputs = take_first(watched, input_count);
-      const Bindings bindings(parameters, watched, key);
-      outputs = model.forward_all(inputs);
-      statistics = bindings.statistics(parameters);
+      for (const auto& [path, parameter] : parameters) {
+        if (parameter->learned) Tape::forbid(parameter->value, path);
+      }
+      {
+        const Bindings bindings(parameters, watched, key);
+        outputs = model.forward_all(inputs);
+        statistics = bindings.statistics(parameters);
+      }
+      // The loss may read the parameters, but a model that it runs is not in training.
+      const Bindings bindings(parameters, watched);
       return Tensors{loss(outputs, arguments)};
     };
     const Tape tape(forward, sources, wanted, value);
-    Tensors gradients = tape.backward({unit_gradient(value[0])});
-    for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (gradients[i].defined()) gradients[i] = gradients[i].to(sources[i].memory_format());
-    }
+    const Tensors gradients = laid_out_like(tape.backward({unit_gradient(value[0])}), sources);
     if (!key.defined()) std::ranges::fill(statistics, Tensor());
     return joined({value, gradients, statistics, for_inputs ? outputs : Tensors()});
   }

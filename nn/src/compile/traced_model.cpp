@@ -8,10 +8,11 @@
 namespace tarn::nn {
 
 TracedModel::TracedModel(const Module& model, const std::vector<TensorType>& inputs,
-                         const Device& device, bool with_values) {
+                         const Device& device, bool with_values, const std::vector<int>& gaps) {
   Trace trace(device.on_stream(nullptr), with_values);
   Tensors traced;
   for (const TensorType& type : inputs) traced.push_back(trace.input(type));
+  for (const int gap : gaps) traced.emplace(traced.begin() + gap);
 
   const auto floating = std::ranges::find_if(inputs, is_floating, &TensorType::dtype);
   const Parameters parameters = model.parameters();

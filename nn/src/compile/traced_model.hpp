@@ -9,9 +9,10 @@ namespace tarn::nn {
 
 /// What a model does to some types of input, with its parameters as constants.
 struct TracedModel {
-  /// Only `with_values` may the graph's constants be read.
+  /// Only `with_values` may the graph's constants be read. `gaps` are the positions of inputs that
+  /// are left out.
   TracedModel(const Module& model, const std::vector<TensorType>& inputs, const Device& device,
-              bool with_values);
+              bool with_values, const std::vector<int>& gaps = {});
 
   tarn::Graph graph;
   std::vector<Call> calls;

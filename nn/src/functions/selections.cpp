@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "core/src/graph/apply.hpp"
 #include "core/src/ops/fused.hpp"
 #include "core/src/ops/gather.hpp"
@@ -30,7 +32,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
 }
 
 Tensor dropout(const Tensor& x, double p, const std::vector<int>& shared) {
-  if (!(p >= 0 && p <= 1))
+  if (std::isnan(p) || p < 0 || p > 1)
     throw InvalidArgument(fmt::format("the probability {} is not from 0 to 1", p));
   if (p == 0 || !is_training() || x.shape().elements() == 0) return x;
   Settings settings{p};

@@ -15,7 +15,8 @@ namespace {
 const std::vector<std::string> padding_modes{"zeros", "reflect", "replicate", "circular"};
 
 /// `middle` are the fields between the stride and the padding mode.
-Fields convolution_fields(auto& config, const Fields& middle, std::vector<std::string> modes) {
+Fields convolution_fields(auto& config, const Fields& middle,
+                          const std::vector<std::string>& modes) {
   Fields fields{count_field("in_channels", config.in_channels, "The input's channels."),
                 count_field("out_channels", config.out_channels, "The output's channels."),
                 kernel_size_field(config.kernel_size.values),
@@ -35,7 +36,7 @@ Fields convolution_fields(auto& config, const Fields& middle, std::vector<std::s
                                 .member = &config.padding_mode,
                                 .about = "What the padding holds.",
                                 .presence = Field::when_set,
-                                .choices = std::move(modes)}});
+                                .choices = modes}});
   return fields;
 }
 

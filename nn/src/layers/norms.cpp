@@ -27,7 +27,7 @@ Field shape_field(Shape& shape) {
           .least = 1};
 }
 
-const Shape& normalized_shape(const Shape& shape) {
+Shape normalized_shape(Shape shape) {
   if (shape.empty()) throw InvalidArgument("normalized_shape needs at least one axis");
   return shape;
 }

@@ -3,14 +3,29 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "core/src/graph/apply.hpp"
 #include "core/src/graph/program_cache.hpp"
 #include "core/src/graph/trace.hpp"
 #include "nn/src/modules/bindings.hpp"
 #include "nn/src/modules/running.hpp"
+#include "tarn/nn/containers.hpp"
 
 namespace tarn::nn {
+namespace {
+
+/// A callback's inputs. In training it gets a key last, with which `Bindings` brings the mode back.
+Tensors with_key(Tensors inputs, const Tensor& key) {
+  if (key.defined()) inputs.push_back(key);
+  return inputs;
+}
+
+Tensor key_among(const Tensors& inputs, std::size_t others) {
+  return inputs.size() > others ? inputs.back() : Tensor();
+}
+
+}  // namespace
 
 Tensor Module::forward(const Tensor& x) const {
   return run_as(*this, [&] {
@@ -22,7 +37,7 @@ Tensor Module::forward(const Tensor& x) const {
 Tensors Module::forward_all(const Tensors& inputs) const {
   return run_as(*this, [&] {
     if (Trace::active() == nullptr) require_weights();
-    return compute_all(inputs);
+    return has_own_gradient() ? Module::compute_all(inputs) : compute_all(inputs);
   });
 }
 
@@ -56,10 +71,19 @@ Tensor Module::only(Tensors outputs) {
 
 Tensor Module::compute_as_seen(const Tensor& x) const {
   const std::optional<Shape> shape = x.is_placeholder() ? output_shape(x.shape()) : std::nullopt;
-  const detail::Kind* kind = kind_;
-  if (shape || (kind != nullptr && kind->has_own_gradient))
-    return compute_with_own_gradient(x, shape);
-  return compute(x);
+  return shape || has_own_gradient() ? compute_with_own_gradient(x, shape) : compute(x);
+}
+
+// Tarn may never have been told the module's type, and ignoring an override would give a wrong
+// gradient. So this reads the virtual table, which the Itanium C++ ABI lays out on every Linux.
+bool Module::has_own_gradient() const {
+  const auto entry = [](const Module& module) {
+    const std::size_t offset =
+        std::bit_cast<std::array<std::size_t, 2>>(&Module::compute_gradient)[0];
+    return (*reinterpret_cast<const void* const* const*>(&module))[offset / sizeof(void*)];
+  };
+  static const void* const inherited = entry(Sequential());
+  return entry(*this) != inherited;
 }
 
 AnyModule Module::copy_for(const Tensor& x) const {
@@ -70,17 +94,18 @@ AnyModule Module::copy_for(const Tensor& x) const {
   return own;
 }
 
-Tensor Module::compute_untraced(const Tensor& x, const Shape& shape) const {
+Tensor Module::compute_untraced(const Tensor& x, const Shape& shape, const Tensor& key) const {
   const TensorType type{shape, x.dtype()};
   Callback callback{"module", nullptr};
   if (is_traced(x) && Trace::active()->with_values) {
-    if (is_training() && !children_.empty())
+    if (is_training() && !parameters().empty())
       throw Unsupported(
           "in training, a module with its own output_shape() is compiled only if it has no "
-          "children");
+          "parameters");
     callback.function = [own = copy_for(x), type,
                          place = AtPlace::current()](const Tensors& inputs) {
-      const Tensor y = own->forward(inputs[0]);
+      const Bindings mode({}, {}, key_among(inputs, 1));
+      const Tensor y = run_as(*own, [&] { return own->compute(inputs[0]); });
       if (y.shape() != type.shape || y.dtype() != type.dtype) {
         throw InvalidArgument(
             fmt::format("{} returned {}, but must return {} when compiled: its output_shape(), in "
@@ -90,7 +115,7 @@ Tensor Module::compute_untraced(const Tensor& x, const Shape& shape) const {
       return Tensors{y};
     };
   }
-  return perform(callback, {x}, {type})[0];
+  return perform(callback, with_key({x}, key), {type})[0];
 }
 
 /// The tape gets the whole module as one operation, whose pullback is `backward`.
@@ -100,29 +125,34 @@ Tensor Module::compute_with_own_gradient(const Tensor& x, const std::optional<Sh
     inputs.push_back(Bindings::value_of(*parameter));
   const bool saves = std::ranges::any_of(inputs, Tape::follows) && !x.is_placeholder();
   Saved saved{.input = x.type()};
+  const Tensor key = is_training() ? Bindings::next_key() : Tensor();
   const auto run = [&] {
-    return Tensors{shape   ? compute_untraced(x, *shape)
-                   : saves ? compute_and_save(unwatched(x), saved)
-                           : compute(x)};
+    if (shape) return Tensors{compute_untraced(x, *shape, key)};
+    // With the very key that a compiled backward pass runs it with again.
+    std::optional<Bindings> mode;
+    if (key.defined() && inputs.size() == 1) mode.emplace(Parameters(), Tensors(), key);
+    return Tensors{saves ? compute_and_save(unwatched(x), saved) : compute(x)};
   };
   const auto differentiate = [&](const Tensors& outputs) {
     saved.output = outputs[0].shape();
-    return Pullback{{saves ? Tensor() : x},
-                    [own = saves ? AnyModule(*this) : copy_for(x), saved](const Backward& call) {
-                      if (std::ranges::count(call.needs, true) > (call.needs[0] ? 1 : 0)) {
-                        throw Unsupported(
-                            "it has its own compute_gradient() or output_shape(), which give its "
-                            "parameters no gradient; use custom_gradient in compute()");
-                      }
-                      if (!call.kept[0].defined()) return Tensors{own->backward(saved, call.dy[0])};
-                      const auto both_passes = [own](const Tensors& given) {
-                        Saved fresh;
-                        own->forward(given[0], fresh);
-                        return Tensors{own->backward(fresh, given[1])};
-                      };
-                      return perform(Callback{"module backward", both_passes},
-                                     {call.kept[0], call.dy[0]}, {saved.input});
-                    }};
+    return Pullback{
+        {saves ? Tensor() : x},
+        [own = saves ? AnyModule(*this) : copy_for(x), saved, key](const Backward& call) {
+          if (std::ranges::count(call.needs, true) > (call.needs[0] ? 1 : 0)) {
+            throw Unsupported(
+                "it has its own compute_gradient() or output_shape(), which give its "
+                "parameters no gradient; use custom_gradient in compute()");
+          }
+          if (!call.kept[0].defined()) return Tensors{own->backward(saved, call.dy[0])};
+          const auto both_passes = [own](const Tensors& given) {
+            const Bindings mode({}, {}, key_among(given, 2));
+            Saved fresh;
+            own->forward(given[0], fresh);
+            return Tensors{own->backward(fresh, given[1])};
+          };
+          return perform(Callback{"module backward", both_passes},
+                         with_key({call.kept[0], call.dy[0]}, key), {saved.input});
+        }};
   };
   return recorded(inputs, run, differentiate)[0];
 }

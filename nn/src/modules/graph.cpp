@@ -60,6 +60,8 @@ std::vector<std::vector<Graph::Source>> Graph::wiring() const {
       all[i].push_back(
           resolve(name, i < count ? "the layer " + in_quotes(children()[i]->name()) : "an output"));
   }
+  if (std::ranges::count(outputs_, "") > 0)
+    throw InvalidArgument("outputs: each must name an input or a layer");
   return all;
 }
 

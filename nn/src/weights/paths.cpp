@@ -144,8 +144,8 @@ NamedTensors fitted(const StoredTensors& stored, const std::vector<Rename>& rena
   NamedTensors changed = unwrapped(renamed(stored, all), wanted);
   if (Mismatch(wanted, changed).count() == 0) return changed;
   // The model's own saved weights have its paths already.
-  NamedTensors own = unwrapped(stored, wanted);
-  return Mismatch(wanted, own).count() == 0 ? own : changed;
+  if (NamedTensors own = unwrapped(stored, wanted); Mismatch(wanted, own).count() == 0) return own;
+  return changed;
 }
 
 }  // namespace tarn::nn

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "core/src/files/file.hpp"
+#include "nn/src/modules/bindings.hpp"
 #include "nn/src/modules/display.hpp"
 #include "nn/src/weights/mismatch.hpp"
 #include "nn/src/weights/paths.hpp"
@@ -66,7 +67,10 @@ void require_all_weights(const Module& model) {
 NamedTensors weights(WholeModel model) {
   detail::Whereabouts::require_registered(model.model);
   require_all_weights(model.model);
-  return declared(model.model);
+  NamedTensors all;
+  for (const auto& [path, parameter] : model.model.parameters())
+    all[path] = Bindings::value_of(*parameter);
+  return all;
 }
 
 void set_weights(Module& model, const NamedTensors& tensors) {

@@ -116,6 +116,16 @@ Tensor rms_norm(const Tensor& x, const Shape& normalized, const Tensor& weight, 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 
+/// Picks one of the common activations by a value.
+struct Activation {
+  enum Kind : std::uint8_t { none, relu, relu6, leaky_relu, silu, gelu, gelu_tanh, sigmoid };
+
+  Kind kind = none;
+  double negative_slope = 0;
+};
+
+Tensor activate(const Tensor& x, const Activation& activation);
+
 Tensor relu6(const Tensor& x);
 Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
 /// `weight` is one slope, or one for each channel.
@@ -130,16 +140,6 @@ Tensor softplus(const Tensor& x, double beta = 1, double threshold = 20);
 Tensor mish(const Tensor& x);
 Tensor softmax(const Tensor& x, int64_t axis);
 Tensor log_softmax(const Tensor& x, int64_t axis);
-
-/// Picks one of some of those by a value.
-struct Activation {
-  enum Kind : std::uint8_t { none, relu, relu6, leaky_relu, silu, gelu, gelu_tanh, sigmoid };
-
-  Kind kind = none;
-  double negative_slope = 0;
-};
-
-Tensor activate(const Tensor& x, const Activation& activation);
 
 /// In training, zeroes each element with probability `p`, and scales the others up to make up for
 /// it. One choice serves all along the `shared` axes. Outside training it returns x.

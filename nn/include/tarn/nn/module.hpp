@@ -29,7 +29,6 @@ namespace detail {
 /// What only a module's own C++ type can tell.
 struct Kind {
   std::size_t bytes;
-  bool has_own_gradient;
   /// Null if nothing needs it.
   AnyModule (*copy)(const Module&);
 };
@@ -244,9 +243,10 @@ class Module : private detail::Whereabouts {
   void require_whole() const;
   void require_weights() const;
   const Parameter& find_parameter(std::string_view name) const;
+  bool has_own_gradient() const;
   /// `compute`, or what stands in for it in a trace or on a tape.
   Tensor compute_as_seen(const Tensor& x) const;
-  Tensor compute_untraced(const Tensor& x, const Shape& shape) const;
+  Tensor compute_untraced(const Tensor& x, const Shape& shape, const Tensor& key) const;
   Tensor compute_with_own_gradient(const Tensor& x, const std::optional<Shape>& shape) const;
   /// A copy with weights of its own, in the type and on the device of the traced `x`.
   AnyModule copy_for(const Tensor& x) const;
@@ -277,7 +277,7 @@ void detail::Whereabouts::introduce(const M& module) {
     { &M::output_shape } -> std::same_as<decltype(&Module::output_shape)>;
   };
   static constexpr Kind kind{
-      sizeof(M), has_own_gradient, [] {
+      sizeof(M), [] {
         AnyModule (*copy)(const Module&) = nullptr;
         if constexpr (Copies ||
                       ((has_own_gradient || has_own_shape) && std::is_copy_constructible_v<M>))
