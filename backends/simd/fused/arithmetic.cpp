@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "backends/simd/highway_targets.hpp"
 #include "core/src/scramble.hpp"
@@ -44,7 +45,7 @@ void map(const Strip& strip) {
       return i >= argument_count(Code) || (Scalars >> i & 1) != 0 ? hn::Set(d, numbers[i])
                                                                   : hn::LoadU(d, arguments[i] + at);
     };
-    __builtin_prefetch(wanted.first + at * wanted.bytes_each, 0, 2);
+    __builtin_prefetch(wanted.first + (at * wanted.bits_each >> 3), 0, 2);
     hn::StoreU(compute<Code, Stored>(d, argument(0), argument(1), argument(2)), d, y + at);
   });
 }
@@ -70,9 +71,9 @@ Map map_for(Opcode code, DType type, unsigned scalars) {
     return type == DType::f16    ? map<cast, 0, Float16>
            : type == DType::bf16 ? map<cast, 0, BFloat16>
                                  : map<cast, 0>;
-  return map_among<negate, abs, relu, floor, ceil, round, sqrt, rsqrt, exp, expm1, log, log1p, tanh,
-                   erf, sigmoid, add, subtract, multiply, divide, maximum, minimum, equal,
-                   not_equal, less, less_equal, fma, select>(code, scalars);
+  return map_among<negate, abs, relu, floor, ceil, round, sqrt, rsqrt, exp, expm1, log, log1p, sin,
+                   cos, tanh, erf, sigmoid, add, subtract, multiply, divide, maximum, minimum,
+                   equal, not_equal, less, less_equal, fma, select>(code, scalars);
 }
 
 void widen_run(DType dtype, const void* from, float* to, int64_t count) {

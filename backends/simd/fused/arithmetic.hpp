@@ -11,7 +11,7 @@ namespace tarn::simd {
 struct Wanted {
   const char* first = nullptr;
   /// For each element that the loop computes.
-  int64_t bytes_each = 0;
+  int64_t bits_each = 0;
 };
 
 /// One instruction on `count` elements. `y` may be one of the arguments.

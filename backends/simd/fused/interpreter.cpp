@@ -149,10 +149,13 @@ class Machine {
   void map(const Step& step, Slot& slot) const {
     if (step.stored_by >= 0) slot.values = memory_of(steps_[step.stored_by]);
     Wanted wanted{static_cast<const char*>(slot.values), 0};
-    if (step.prefetches >= 0) {
-      const Step& stream = steps_[step.prefetches];
+    if (const auto [number, part, parts] = step.prefetch; number >= 0) {
+      const Step& stream = steps_[number];
       const int64_t size = size_of(stream.instruction.type);
-      wanted = {static_cast<const char*>(memory_of(stream)) + elements_ * size, size};
+      const int shift = std::countr_zero<unsigned>(parts);
+      wanted = {static_cast<const char*>(memory_of(stream)) +
+                    (stream.next_tile + (elements_ * part >> shift)) * size,
+                size * 8 >> shift};
     }
     step.map({{argument<float>(step, 0), argument<float>(step, 1), argument<float>(step, 2)},
               static_cast<float*>(slot.values),

@@ -105,6 +105,8 @@ class StepMaker {
 
   Step moving(Step step, const Shape& strides) const {
     step.strides = strides;
+    const int fastest = schedule_.tile_axes.back();
+    step.next_tile = strides[fastest] * schedule_.tile[fastest];
     step.access =
         Access(step.width == Width::row ? reduced_shape(schedule_.tile, schedule_.op.reduced)
                                         : schedule_.tile,
@@ -244,7 +246,13 @@ void assign_prefetches(std::vector<Step>& steps) {
     if (step.kind == Kind::map && step.width == Width::full) loops.push_back(&step);
   }
   const std::size_t count = std::min(streams.size(), loops.size());
-  for (std::size_t i = 0; i < count; ++i) loops[i * loops.size() / count]->prefetches = streams[i];
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t first = i * loops.size() / count;
+    const auto parts = static_cast<int>(
+        std::bit_floor(std::min<std::size_t>((i + 1) * loops.size() / count - first, 8)));
+    for (int part = 0; part < parts; ++part)
+      loops[first + part]->prefetch = {streams[i], part, parts};
+  }
 }
 
 }  // namespace

@@ -45,12 +45,16 @@ struct Step {
   /// Of the operand or the totals that it moves through, over the whole domain and over a tile.
   Shape strides{};
   Access access{};
+  /// How many elements further on it usually is in the next tile.
+  int64_t next_tile = 0;
   /// For a load, whether the operand's memory serves as the register.
   bool is_in_place = false;
   /// For a computed value, a store whose memory serves as the register, or -1.
   int stored_by = -1;
-  /// A load or a store whose next tile this step asks for, or -1.
-  int prefetches = -1;
+  /// A load or a store, or -1, and the part of its next tile that this step asks for.
+  struct {
+    int stream = -1, part = 0, parts = 1;
+  } prefetch{};
 };
 
 struct Schedule {

@@ -28,9 +28,39 @@ HWY_INLINE V logarithm(D d, V x, float pole, V inside) {
                         inside, at_ends);
 }
 
+/// 2^n times a polynomial of the rest, with Cephes's coefficients. It has half the steps of
+/// Highway's.
 template <class D, class V>
 HWY_INLINE V exponential(D d, V x) {
-  return or_nan(x, hn::Exp(d, clamped(d, x, -105, 89)));
+  const hn::RebindToSigned<D> integers;
+  const V inside = clamped(d, x, -105, 89);
+  // Adding this rounds to a whole number, and leaves that in the low bits, with twice the
+  // exponent's bias.
+  const V shift = hn::Set(d, 0x1.8p23F + 254);
+  const V shifted = hn::MulAdd(inside, hn::Set(d, std::numbers::log2e_v<float>), shift);
+  const V n = hn::Sub(shifted, shift);
+  const V rest =
+      hn::MulAdd(n, hn::Set(d, 2.12194440e-4F), hn::MulAdd(n, hn::Set(d, -0.693359375F), inside));
+  const V near_one = polynomial(d, rest,
+                                std::array{1.9875691e-4F, 1.3981999e-3F, 8.3334519e-3F,
+                                           4.1665796e-2F, 0.16666665F, 0.5F, 1.0F, 1.0F});
+  // In two factors, so that results may be subnormal or infinite.
+  const auto bits = hn::BitCast(integers, shifted);
+  const auto half = hn::ShiftRight<1>(bits);
+  const auto power = [&](auto exponent)
+                         HWY_ATTR { return hn::BitCast(d, hn::ShiftLeft<23>(exponent)); };
+  return or_nan(x, hn::Mul(hn::Mul(near_one, power(half)), power(hn::Sub(bits, half))));
+}
+
+/// Highway's sine and cosine hold up to about 39,000, and the C library's do the rest.
+template <class D, class V>
+HWY_INLINE V periodic(D d, V x, V near_zero, float (*anywhere)(float)) {
+  if (hn::AllTrue(d, hn::Lt(hn::Abs(x), hn::Set(d, 30'000)))) return near_zero;
+  std::array<float, lanes> values{};
+  hn::StoreU(x, d, values.data());
+  for (float& value : values) value = anywhere(value);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Set(d, 30'000)), near_zero,
+                        hn::LoadU(d, values.data()));
 }
 
 /// A rational function, with the coefficients of Eigen and XLA.
@@ -63,6 +93,8 @@ HWY_INLINE V of_one(D d, V x) {
   if constexpr (Code == expm1) return or_nan(x, hn::Expm1(d, clamped(d, x, -105, 89)));
   if constexpr (Code == log) return logarithm(d, x, 0, hn::Log(d, x));
   if constexpr (Code == log1p) return logarithm(d, x, -1, hn::Log1p(d, x));
+  if constexpr (Code == sin) return periodic(d, x, hn::Sin(d, x), sinf);
+  if constexpr (Code == cos) return periodic(d, x, hn::Cos(d, x), cosf);
   if constexpr (Code == tanh) return or_nan(x, hn::Tanh(d, clamped(d, x, -10, 10)));
   if constexpr (Code == erf) return error_function(d, x);
   if constexpr (Code == sigmoid) return hn::Div(one, hn::Add(one, exponential(d, hn::Neg(x))));
