@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "conformance/src/harness.hpp"
+#include "tarn/math.hpp"
 
 namespace tarn::conformance {
 namespace {
@@ -179,7 +180,7 @@ Report check_operator(const Device& device, std::uint64_t seed) {
     const Tensor& actual = trial.outputs[i];
     problem = mismatch("output " + std::to_string(i), actual,
                        convolution != nullptr ? with_spread_nan(expected[i], actual) : expected[i],
-                       Tensor::ones_like(expected[i]), allowed_error(op, y.dtype));
+                       maximum(magnitudes(expected[i]), 1), allowed_error(op, y.dtype));
   }
   record(report, *plan, seed, {trial.damage, problem});
   return report;

@@ -158,8 +158,7 @@ bool Design::accumulates(const Instruction& step) const {
 }
 
 bool Design::loops() const {
-  return std::ranges::any_of(op.program,
-                             [&](const Instruction& step) { return accumulates(step); });
+  return (op.reduced != 0 && !reduces_along(op)) || count_of(op, Opcode::sum_across) > 0;
 }
 
 std::vector<const Shape*> Design::all_strides() const {

@@ -2,7 +2,7 @@
 
 #include "core/src/convert.hpp"
 
-namespace tarn::simd {
+namespace tarn::simd::fused {
 namespace {
 
 bool has_vector_form(DType dtype) { return at_least_f32(dtype) == DType::f32; }
@@ -72,4 +72,4 @@ void Access::number(int64_t first, int64_t* to, int64_t count) const {
   });
 }
 
-}  // namespace tarn::simd
+}  // namespace tarn::simd::fused

@@ -4,7 +4,7 @@
 
 #include "backends/simd/fused/arithmetic.hpp"
 
-namespace tarn::simd {
+namespace tarn::simd::fused {
 
 /// The type that a register holds values of `dtype` in: f32, f64 or i64.
 constexpr DType register_type(DType dtype) {
@@ -47,4 +47,4 @@ class Access {
   int64_t step_ = 0;
 };
 
-}  // namespace tarn::simd
+}  // namespace tarn::simd::fused

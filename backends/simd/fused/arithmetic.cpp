@@ -157,7 +157,6 @@ void spread_rows(const float* x, int64_t rows, int64_t length, float* y) {
 }
 
 void random_run(const int64_t* counters, const int64_t* keys, float* y, int64_t count) {
-#pragma omp simd
   for (int64_t i = 0; i < count; ++i) y[i] = random_unit(keys[i], counters[i]);
 }
 

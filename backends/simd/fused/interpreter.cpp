@@ -10,6 +10,7 @@
 namespace tarn::simd {
 namespace {
 
+using fused::Access, fused::register_type, fused::Schedule, fused::Step, fused::Width;
 using Kind = Step::Kind;
 
 Number read(const void* values, DType dtype, int64_t i) {

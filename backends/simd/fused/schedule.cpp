@@ -6,7 +6,7 @@
 #include "core/src/ops/fused.hpp"
 #include "core/src/strided.hpp"
 
-namespace tarn::simd {
+namespace tarn::simd::fused {
 namespace {
 
 using Kind = Step::Kind;
@@ -286,4 +286,4 @@ std::optional<Schedule> Schedule::of(const Fused& asked, const Arithmetic& arith
   return schedule;
 }
 
-}  // namespace tarn::simd
+}  // namespace tarn::simd::fused

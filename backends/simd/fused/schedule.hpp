@@ -7,7 +7,7 @@
 
 #include "backends/simd/fused/access.hpp"
 
-namespace tarn::simd {
+namespace tarn::simd::fused {
 
 /// How much of a tile a register holds.
 enum class Width : std::uint8_t {
@@ -83,4 +83,4 @@ struct Schedule {
   int64_t tiles_along(int axis) const { return ceil_div(op.domain[axis], tile[axis]); }
 };
 
-}  // namespace tarn::simd
+}  // namespace tarn::simd::fused

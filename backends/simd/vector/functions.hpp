@@ -6,9 +6,11 @@ HWY_INLINE V or_nan(V x, V result) {
   return hn::IfThenElse(hn::IsNaN(x), x, result);
 }
 
+/// NaN gives `least`.
 template <class D, class V>
 HWY_INLINE V clamped(D d, V x, float least, float most) {
-  return hn::Min(hn::Max(x, hn::Set(d, least)), hn::Set(d, most));
+  return hn::Min(hn::IfThenElse(hn::Gt(x, hn::Set(d, least)), x, hn::Set(d, least)),
+                 hn::Set(d, most));
 }
 
 template <class D, class V, std::size_t N>
@@ -53,14 +55,16 @@ HWY_INLINE V exponential(D d, V x) {
 }
 
 /// Highway's sine and cosine hold up to about 39,000, and the C library's do the rest.
-template <class D, class V>
-HWY_INLINE V periodic(D d, V x, V near_zero, float (*anywhere)(float)) {
-  if (hn::AllTrue(d, hn::Lt(hn::Abs(x), hn::Set(d, 30'000)))) return near_zero;
+template <Opcode Code, class D, class V>
+HWY_INLINE V periodic(D d, V x) {
+  const auto is_near = hn::Lt(hn::Abs(x), hn::Set(d, 30'000));
+  const V near = hn::IfThenElseZero(is_near, x);
+  const V result = Code == Opcode::sin ? hn::Sin(d, near) : hn::Cos(d, near);
+  if (hn::AllTrue(d, is_near)) return result;
   std::array<float, lanes> values{};
   hn::StoreU(x, d, values.data());
-  for (float& value : values) value = anywhere(value);
-  return hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Set(d, 30'000)), near_zero,
-                        hn::LoadU(d, values.data()));
+  for (float& value : values) value = Code == Opcode::sin ? std::sin(value) : std::cos(value);
+  return hn::IfThenElse(is_near, result, hn::LoadU(d, values.data()));
 }
 
 /// A rational function, with the coefficients of Eigen and XLA.
@@ -93,8 +97,7 @@ HWY_INLINE V of_one(D d, V x) {
   if constexpr (Code == expm1) return or_nan(x, hn::Expm1(d, clamped(d, x, -105, 89)));
   if constexpr (Code == log) return logarithm(d, x, 0, hn::Log(d, x));
   if constexpr (Code == log1p) return logarithm(d, x, -1, hn::Log1p(d, x));
-  if constexpr (Code == sin) return periodic(d, x, hn::Sin(d, x), sinf);
-  if constexpr (Code == cos) return periodic(d, x, hn::Cos(d, x), cosf);
+  if constexpr (Code == sin || Code == cos) return periodic<Code>(d, x);
   if constexpr (Code == tanh) return or_nan(x, hn::Tanh(d, clamped(d, x, -10, 10)));
   if constexpr (Code == erf) return error_function(d, x);
   if constexpr (Code == sigmoid) return hn::Div(one, hn::Add(one, exponential(d, hn::Neg(x))));
