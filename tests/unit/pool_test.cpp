@@ -124,6 +124,9 @@ TEST_SUITE("pooling") {
     const Tensor y = net.forward(x, saved);
     expect_mentions(message_of([&] { net.backward(saved, x); }), {"[1, 1, 4, 4]", "[1, 1, 2, 2]"});
     expect_mentions(message_of([&] { net.backward(saved, y, y); }), {"Sequential", "dx has shape"});
+    net.child("pool").forward(x, saved);
+    expect_mentions(message_of([&] { net.child("pool").backward(saved, y.to(DType::f64)); }),
+                    {"MaxPool2d", "f64"});
   }
 
   TEST_CASE("an average saves nothing, and has no indices") {

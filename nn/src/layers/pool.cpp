@@ -47,4 +47,18 @@ WithIndices PoolModule::forward_with_indices(const Tensor& x, DType index_type) 
 
 Tensor PoolModule::compute(const Tensor& x) const { return pool(x, resolve(x.shape())); }
 
+/// One operator needs no tape, which would add a third to the time of a small call.
+Tensor PoolModule::compute_and_save(const Tensor& x, Saved& saved) const {
+  const Pooling pooling = resolve(x.shape());
+  if (pooling.kind == PoolKind::lp) return Module::compute_and_save(x, saved);
+  const Pool op =
+      pool_op(pooling, x.type(), pooling.kind == PoolKind::max ? Winners::saved : Winners::none);
+  saved.op = op;
+  saved.tensors = run_pool(op, x);
+  // What stays is the winners, if any.
+  Tensor y = std::move(saved.tensors.front());
+  saved.tensors.erase(saved.tensors.begin());
+  return y;
+}
+
 }  // namespace tarn::nn

@@ -8,6 +8,7 @@
 #include "core/src/graph/apply.hpp"
 #include "core/src/graph/program_cache.hpp"
 #include "core/src/graph/trace.hpp"
+#include "core/src/ops/pool.hpp"
 #include "nn/src/modules/bindings.hpp"
 #include "nn/src/modules/running.hpp"
 #include "tarn/nn/containers.hpp"
@@ -209,6 +210,10 @@ void Module::backward(const Saved& saved, const Tensor& dy, const Tensor& dx, do
 
 void Module::compute_gradient(const Saved& saved, const Tensor& dy, const Tensor& dx,
                               double factor) const {
+  if (const Pool* pool = saved.op ? std::get_if<Pool>(&*saved.op) : nullptr) {
+    run_pool_backward(*pool, dy, saved.tensors.empty() ? Tensor() : saved.tensors[0], {dx, factor});
+    return;
+  }
   if (saved.tape == nullptr)
     throw Unsupported(
         "it overrides compute_and_save() but not compute_gradient(), or the saved state comes from "

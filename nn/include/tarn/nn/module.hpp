@@ -113,7 +113,7 @@ struct Saved {
   TensorType input{};
   /// Empty until a forward pass has filled this.
   std::optional<Shape> output{};
-  // These three are for a module with a gradient of its own.
+  // These three are for a module that saves without a tape.
   std::optional<Op> op{};
   std::vector<Tensor> tensors{};
   std::vector<Saved> children{};

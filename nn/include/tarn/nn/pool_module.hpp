@@ -18,6 +18,7 @@ class PoolModule : public Module {
 
  private:
   Tensor compute(const Tensor& x) const final;
+  Tensor compute_and_save(const Tensor& x, Saved& saved) const final;
 };
 
 template <class ConfigType>
