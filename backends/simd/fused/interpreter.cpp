@@ -13,6 +13,9 @@ namespace {
 using fused::Access, fused::register_type, fused::Schedule, fused::Step, fused::Width;
 using Kind = Step::Kind;
 
+/// Or the processor would read ahead from one thread's registers into the next one's.
+constexpr int64_t gap_between_threads = 8192;
+
 Number read(const void* values, DType dtype, int64_t i) {
   if (register_type(dtype) == DType::i64)
     return {.integer = static_cast<const int64_t*>(values)[i]};
@@ -308,8 +311,9 @@ Prepared interpreted(const Fused& op, const Arithmetic& arithmetic) {
   if (!made) return Declined{"it needs rows that lie innermost and fit the cache"};
   const Totals totals(*made);
   const int64_t operands = std::ssize(op.inputs) + std::ssize(op.outputs);
-  const Team team(made->groups * made->parts, op.domain.elements() * operands,
-                  made->register_bytes + std::ssize(made->steps) * int64_t{sizeof(Slot)});
+  const Team team(
+      made->groups * made->parts, op.domain.elements() * operands,
+      made->register_bytes + std::ssize(made->steps) * int64_t{sizeof(Slot)} + gap_between_threads);
   Kernel kernel{made->row_length > 1 ? "fused rows" : "fused", {}, team.scratch_bytes()};
   const int64_t totals_at = append_scratch(kernel.scratch_bytes, totals.bytes());
   kernel.run = [schedule = *std::move(made), totals, team, totals_at,

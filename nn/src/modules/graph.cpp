@@ -60,12 +60,12 @@ std::vector<std::vector<Graph::Source>> Graph::wiring() const {
       all[i].push_back(
           resolve(name, i < count ? "the layer " + in_quotes(children()[i]->name()) : "an output"));
   }
-  if (std::ranges::count(outputs_, "") > 0)
-    throw InvalidArgument("outputs: each must name an input or a layer");
   return all;
 }
 
 std::vector<std::size_t> Graph::order() const {
+  if (std::ranges::count(outputs_, "") > 0)
+    throw InvalidArgument("outputs: each must name an input or a layer");
   const std::vector<std::vector<Source>> sources = wiring();
   const std::size_t count = children().size();
   enum State : std::uint8_t { waiting, on_path, done };
