@@ -96,6 +96,9 @@ def check(options, folder, name):
             if options.dtype == "f64"
             else (max(1e-4, 4 * theirs[0]), max(3e-2, 4 * theirs[1]))
         )
+        if name == "mobilenet_v3_small":
+            # Even in f64, PyTorch's Hardsigmoid has one sixth as an f32.
+            allowed = [max(limit, 1e-6) for limit in allowed]
         print(
             f"{name}, training {training}: outputs {errors[0]:.1e}, gradients {errors[1]:.1e}; "
             f"PyTorch in f32 {theirs[0]:.1e}, {theirs[1]:.1e}",
