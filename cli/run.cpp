@@ -65,7 +65,10 @@ nn::AllGradients compute(nn::Module& model, const Tensors& inputs, const Tensors
   // Without a floating-point input to follow, a model computes in the type of its weights.
   if (!only_infers || std::ranges::count(types, dtype, &TensorType::dtype) == 0) model.to(dtype);
   if (only_infers || options.profile) {
-    const nn::Executable compiled = nn::compile(model, device, compiling).for_inputs(types);
+    // The form for any inputs keeps a copy of the weights, which one input can do without.
+    const nn::Executable compiled = types.size() == 1
+                                        ? nn::compile(model, device, types[0], compiling)
+                                        : nn::compile(model, device, compiling).for_inputs(types);
     results.outputs = compiled.forward_all(inputs);
     if (options.profile) {
       nn::Summary summary = nn::summarize_all(model, types);
