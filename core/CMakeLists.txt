@@ -33,15 +33,19 @@ target_sources(tarn PRIVATE
   src/graph/fold.cpp
   src/graph/fuse.cpp
   src/graph/graph.cpp
+  src/graph/hazards.cpp
   src/graph/lower.cpp
   src/graph/merge.cpp
   src/graph/program.cpp
   src/graph/program_cache.cpp
+  src/graph/recompute.cpp
   src/graph/shared_constants.cpp
+  src/graph/stateful_programs.cpp
   src/graph/strided_ops.cpp
   src/graph/trace.cpp
   src/host_backend.cpp
   src/memory_pool.cpp
+  src/ops/attention.cpp
   src/ops/convolution.cpp
   src/ops/copy.cpp
   src/ops/fused.cpp

@@ -58,6 +58,7 @@ tarn_test_program(device
   devices/convolution_test.cpp
   devices/graph_test.cpp
   devices/network_test.cpp
+  devices/passes_test.cpp
   devices/pooling_test.cpp
   devices/size_test.cpp
   devices/tensor_test.cpp

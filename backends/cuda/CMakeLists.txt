@@ -2,7 +2,8 @@
 find_package(CUDAToolkit 12.8 REQUIRED)
 
 target_sources(tarn PRIVATE
-  backend.cpp compiler.cpp copy.cpp function.cpp gather.cpp gpu.cpp graph.cpp imports.cpp
+  aligned.cpp backend.cpp compiler.cpp copy.cpp function.cpp gather.cpp gpu.cpp graph.cpp imports.cpp
+  convolution/convolution.cpp convolution/depthwise.cpp convolution/folded.cpp
   fused/design.cpp fused/fused.cpp fused/source.cpp
   pool/blocks.cpp pool/design.cpp pool/fit.cpp pool/pool.cpp pool/runner.cpp pool/source.cpp
   pool/stages.cpp pool/task.cpp pool/tiles.cpp)
@@ -20,8 +21,13 @@ list(JOIN device_files "\n" table)
 file(CONFIGURE OUTPUT embedded/device_files.inc CONTENT "${table}\n")
 
 if(TARN_WITH_CUDNN)
+  include(${PROJECT_SOURCE_DIR}/cmake/cudnn_frontend.cmake)
   target_sources(tarn PRIVATE
-    libraries/convolution.cpp libraries/cudnn_conv.cpp libraries/matmul.cpp libraries/tuning.cpp)
+    libraries/cublas.cpp libraries/cudnn.cpp libraries/cudnn_graph.cpp libraries/tuning.cpp)
   target_include_directories(tarn SYSTEM PRIVATE ${TARN_CUDNN_INCLUDE_DIR})
-  set_source_files_properties(backend.cpp TARGET_DIRECTORY tarn PROPERTIES COMPILE_DEFINITIONS TARN_WITH_CUDNN)
+  # It only describes problems, and optimising it would take minutes.
+  set_source_files_properties(libraries/cudnn_graph.cpp TARGET_DIRECTORY tarn PROPERTIES
+    COMPILE_OPTIONS "-O0;-isystem${TARN_CUDNN_FRONTEND_DIR}")
+else()
+  target_sources(tarn PRIVATE libraries/absent.cpp)
 endif()

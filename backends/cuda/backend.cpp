@@ -4,6 +4,7 @@
 
 #include "backends/builtin.hpp"
 #include "backends/cuda/compiler.hpp"
+#include "backends/cuda/convolution/convolution.hpp"
 #include "backends/cuda/copy.hpp"
 #include "backends/cuda/fused/fused.hpp"
 #include "backends/cuda/gather.hpp"
@@ -94,23 +95,23 @@ class CudaBackend final : public Backend {
     return with_room(gpu_.index, [&] { return as_graph(gpu_.index, work); });
   }
 
+  Work record_tasks(std::vector<Task> tasks) override {
+    return record(std::bind_front(run_tasks, std::move(tasks)));
+  }
+
  private:
   Prepared kernel_or_reason(const Op& op) {
+    const Site site{*this, gpu_};
     return std::visit(
         Overloaded{
-#ifdef TARN_WITH_CUDNN
-            [&](const Convolution& pass) { return kernel_for(*this, gpu_, {pass}); },
-            [&](const ConvolutionLayer& layer) { return kernel_for(*this, gpu_, layer); },
-#else
-            [](const Convolution&) { return without_libraries(); },
-            [](const ConvolutionLayer&) { return without_libraries(); },
-            [](const Matmul&) { return without_libraries(); },
-#endif
+            [&](const Convolution& pass) { return convolution_kernel(site, {pass}); },
+            [&](const ConvolutionLayer& layer) { return convolution_kernel(site, layer); },
+            [&](const Matmul& product) { return cublas_product(site, product, false); },
+            [&](const MatmulLayer& layer) { return cublas_product(site, layer.product, true); },
+            [&](const FusedAttention& attention) { return cudnn_attention(site, attention); },
             [&](const auto& other) -> Prepared { return kernel_for(gpu_, other); }},
         op);
   }
-
-  static Prepared without_libraries() { return Declined{"Tarn was built without cuDNN"}; }
 
   void transfer(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind, Stream stream) {
     const CurrentGpu current(gpu_.index);

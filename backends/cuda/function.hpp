@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 
 #include "backends/cuda/compiler.hpp"
 #include "backends/cuda/gpu.hpp"
@@ -40,6 +41,29 @@ class Function {
 
   int gpu_;
   cudaKernel_t kernel_;
+};
+
+/// One that is compiled when it is first needed, so that a model's can be compiled side by side.
+class LazyFunction {
+ public:
+  LazyFunction() = default;
+  LazyFunction(const Gpu& gpu, Source source) : state_(new State{gpu, std::move(source)}) {}
+
+  const Function& get() const {
+    const std::scoped_lock lock(state_->mutex);
+    return state_->function ? *state_->function
+                            : state_->function.emplace(state_->gpu, state_->source);
+  }
+
+ private:
+  struct State {
+    Gpu gpu;
+    Source source;
+    std::mutex mutex{};
+    std::optional<Function> function{};
+  };
+
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace tarn::cuda

@@ -1,5 +1,6 @@
 #include "backends/cuda/graph.hpp"
 
+#include <algorithm>
 #include <exception>
 #include <thread>
 
@@ -31,6 +32,46 @@ Shared<cudaGraph_t> capture(const Work& work) {
   return graph;
 }
 
+using Nodes = std::vector<cudaGraphNode_t>;
+
+struct Capture {
+  /// Null unless the stream is being captured.
+  cudaGraph_t graph;
+  /// What the next work on it would wait for.
+  Nodes ends;
+};
+
+Capture capture_of(Stream stream) {
+  cudaStreamCaptureStatus status{};
+  cudaGraph_t graph = nullptr;
+  const cudaGraphNode_t* ends = nullptr;
+  std::size_t count = 0;
+#if CUDART_VERSION >= 13000
+  const cudaGraphEdgeData* edges = nullptr;
+  check(cudaStreamGetCaptureInfo(native(stream), &status, nullptr, &graph, &ends, &edges, &count),
+        "look at a stream");
+#else
+  check(cudaStreamGetCaptureInfo(native(stream), &status, nullptr, &graph, &ends, &count),
+        "look at a stream");
+#endif
+  if (status != cudaStreamCaptureStatusActive) return {};
+  return {graph, {ends, ends + count}};
+}
+
+void wait_only_for(Nodes nodes, Stream stream) {
+  std::ranges::sort(nodes);
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+#if CUDART_VERSION >= 13000
+  check(cudaStreamUpdateCaptureDependencies(native(stream), nodes.data(), nullptr, nodes.size(),
+                                            cudaStreamSetCaptureDependencies),
+        "order a graph");
+#else
+  check(cudaStreamUpdateCaptureDependencies(native(stream), nodes.data(), nodes.size(),
+                                            cudaStreamSetCaptureDependencies),
+        "order a graph");
+#endif
+}
+
 /// A graph's destructor must not call CUDA, which freeing a block may do.
 void drop_elsewhere(void* block) {
   std::thread([block] { delete static_cast<std::shared_ptr<void>*>(block); }).detach();
@@ -58,19 +99,35 @@ Work as_graph(int index, Work work) {
   };
 }
 
-cudaGraph_t capturing_graph(Stream stream) {
-  cudaStreamCaptureStatus status{};
-  cudaGraph_t graph = nullptr;
-#if CUDART_VERSION >= 13000
-  check(
-      cudaStreamGetCaptureInfo(native(stream), &status, nullptr, &graph, nullptr, nullptr, nullptr),
-      "look at a stream");
-#else
-  check(cudaStreamGetCaptureInfo(native(stream), &status, nullptr, &graph, nullptr, nullptr),
-        "look at a stream");
-#endif
-  return status == cudaStreamCaptureStatusActive ? graph : nullptr;
+void run_tasks(const std::vector<Backend::Task>& tasks, Stream stream) {
+  const Capture start = capture_of(stream);
+  if (start.graph == nullptr || std::getenv("K_SERIAL")) {
+    for (const Backend::Task& task : tasks) task.work(stream);
+    return;
+  }
+  std::vector<Nodes> ends;
+  std::vector<bool> is_awaited(tasks.size());
+  const auto add = [](Nodes& nodes, const Nodes& more) {
+    nodes.insert(nodes.end(), more.begin(), more.end());
+  };
+  for (const Backend::Task& task : tasks) {
+    Nodes awaited = start.ends;
+    for (const std::size_t earlier : task.after) {
+      add(awaited, ends[earlier]);
+      is_awaited[earlier] = true;
+    }
+    wait_only_for(awaited, stream);
+    task.work(stream);
+    ends.push_back(capture_of(stream).ends);
+  }
+  Nodes last;
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (!is_awaited[i]) add(last, ends[i]);
+  }
+  wait_only_for(last, stream);
 }
+
+cudaGraph_t capturing_graph(Stream stream) { return capture_of(stream).graph; }
 
 void lend_to_capture(const std::shared_ptr<void>& block, Stream stream) {
   cudaGraph_t graph = capturing_graph(stream);

@@ -10,6 +10,9 @@ namespace tarn::cuda {
 /// cudaDeviceSynchronize does, it is `work` itself.
 Work as_graph(int index, Work work);
 
+/// In order, but in a capture each waits only for those that it must.
+void run_tasks(const std::vector<Backend::Task>& tasks, Stream stream);
+
 /// Null unless `stream` is being captured.
 cudaGraph_t capturing_graph(Stream stream);
 

@@ -16,7 +16,8 @@ struct Library {
   int version;
 };
 
-/// Throws Unsupported if the library cannot be loaded.
+/// Both throw Unsupported if the library cannot be loaded.
+void* open_library(const Library& library);
 void* find_symbol(const Library& library, const char* symbol);
 
 template <std::size_t Size>
@@ -83,6 +84,7 @@ TARN_IMPORT(runtime, cudaStreamDestroy);
 TARN_IMPORT(runtime, cudaStreamEndCapture);
 TARN_IMPORT(runtime, cudaStreamGetCaptureInfo);
 TARN_IMPORT(runtime, cudaStreamSynchronize);
+TARN_IMPORT(runtime, cudaStreamUpdateCaptureDependencies);
 TARN_IMPORT(runtime, cudaThreadExchangeStreamCaptureMode);
 TARN_IMPORT(runtime, cudaUserObjectCreate);
 

@@ -7,6 +7,7 @@ namespace tarn::onednn {
 Prepared prepare(const Pool& op);
 Prepared prepare(const PoolBackward& op);
 Prepared prepare(const Matmul& op);
+Prepared prepare(const MatmulLayer& op);
 Prepared prepare(const Convolution& op);
 /// `arithmetic` runs the activation. oneDNN's own ReLU and sigmoid turn NaN into a number.
 Prepared prepare(const ConvolutionLayer& op, Backend* arithmetic);

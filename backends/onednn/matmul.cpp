@@ -10,6 +10,7 @@ Kernel kernel_of(const Primitive& multiply) {
   const auto run = [multiply](const Buffers& buffers) {
     multiply({{DNNL_ARG_SRC, buffers.in[0]},
               {DNNL_ARG_WEIGHTS, buffers.in[1]},
+              {DNNL_ARG_BIAS, buffers.in[2]},
               {DNNL_ARG_DST, buffers.out[0]}},
              buffers.scratch);
   };
@@ -17,12 +18,13 @@ Kernel kernel_of(const Primitive& multiply) {
 }
 
 /// An inner product chooses its weight's layout, which a matrix product of oneDNN 2 does not.
-Prepared with_packed_b(const Matmul& op) {
-  const Primitive multiply([op] {
+Prepared with_packed_b(const Matmul& op, bool has_bias) {
+  const Primitive multiply([=] {
     return describe<dnnl::inner_product_forward>(
         shareable(), dnnl::prop_kind::forward_inference,
         layout_of({op.rows, op.inner}, op.dtype, Tag::ab),
         layout_of({op.columns, op.inner}, op.dtype, Tag::any),
+        has_bias ? layout_of({op.columns}, op.dtype, Tag::a) : Layout(),
         layout_of({op.rows, op.columns}, op.dtype, Tag::ab));
   });
   if (multiply.is_reference()) return no_fast_kernel;
@@ -35,15 +37,13 @@ Prepared with_packed_b(const Matmul& op) {
   return kernel;
 }
 
-}  // namespace
-
-Prepared prepare(const Matmul& op) {
+Prepared prepare_product(const Matmul& op, bool has_bias) {
   if (op.dtype != DType::f32 && op.dtype != DType::bf16) return no_fast_kernel;
   const Signature types = signature(op, {});
   for (const TensorType& type : {types.inputs[0], types.inputs[1], types.outputs[0]}) {
     if (type.bytes() >= most_call_bytes) return too_large;
   }
-  if (op.constant_b && op.a.row == op.inner && op.a.column == 1) return with_packed_b(op);
+  if (op.constant_b && op.a.row == op.inner && op.a.column == 1) return with_packed_b(op, has_bias);
 
   const auto matrices = [&](int64_t batch, const Matmul::Strides& strides, int64_t rows,
                             int64_t columns) {
@@ -54,11 +54,13 @@ Prepared prepare(const Matmul& op) {
          strides.row, strides.column});
   };
   const auto described = [&](int64_t batch) {
-    return Primitive([a = matrices(batch, op.a, op.rows, op.inner),
-                      b = matrices(batch, op.b, op.inner, op.columns),
-                      y = layout_of({batch, op.rows, op.columns}, op.dtype, Tag::abc)] {
-      return describe<dnnl::matmul>(shareable(), a, b, y);
-    });
+    return Primitive(
+        [a = matrices(batch, op.a, op.rows, op.inner),
+         b = matrices(batch, op.b, op.inner, op.columns),
+         bias = has_bias ? layout_of({1, 1, op.columns}, op.dtype, Tag::abc) : Layout(),
+         y = layout_of({batch, op.rows, op.columns}, op.dtype, Tag::abc)] {
+          return describe<dnnl::matmul>(shareable(), a, b, bias, y);
+        });
   };
   // oneDNN takes a batch only if its matrices lie one after another.
   const auto are_in_turn = [](const Matmul::Strides& strides, int64_t rows, int64_t columns) {
@@ -81,5 +83,11 @@ Prepared prepare(const Matmul& op) {
   };
   return kernel;
 }
+
+}  // namespace
+
+Prepared prepare(const Matmul& op) { return prepare_product(op, false); }
+
+Prepared prepare(const MatmulLayer& op) { return prepare_product(op.product, true); }
 
 }  // namespace tarn::onednn

@@ -13,10 +13,11 @@ class Reference final : public HostBackend {
   Prepared prepare(const Op& op) override {
     return std::visit(Overloaded{[&](const Fill&) { return HostBackend::prepare(op); },
                                  [&](const Copy&) { return HostBackend::prepare(op); },
-                                 [](const ConvolutionLayer&) -> Prepared {
+                                 [](const auto& other) -> Prepared {
+                                   if constexpr (requires { kernel_for(other); })
+                                     return kernel_for(other);
                                    return Declined{"it runs only the primitives"};
-                                 },
-                                 [](const auto& other) -> Prepared { return kernel_for(other); }},
+                                 }},
                       op);
   }
 };

@@ -20,8 +20,16 @@ Convolution random_convolution(DType dtype, Dice& dice) {
   };
   op.in_channels = channels();
   op.out_channels = channels();
+  // Depthwise layers, and those on a picture's few channels, may have kernels of their own.
+  if (op.rank < 3 && dice.one_in(3)) {
+    op.groups = dice.pick({1, 1, 3, 6, 24, 144});
+    op.in_channels = op.groups > 1 ? op.groups : dice.between(1, 4);
+    op.out_channels = op.groups > 1 ? op.groups : 16;
+    op.format = MemoryFormat::channels_last;
+  }
   // Half have the geometry of real networks, for which libraries keep their fastest kernels.
-  const int64_t usual_kernel = dice.pick({0, 0, 1, 3});
+  const int64_t usual_kernel =
+      dice.pick<int64_t>({0, 0, 1, 3, op.format == MemoryFormat::channels_last ? 7 : 0});
   for (Axis& axis : op.spatial_axes()) {
     axis = {.kernel = dice.pick({1, 2, 3, 3, 5}),
             .stride = dice.pick({1, 1, 2, 3}),
@@ -37,7 +45,7 @@ Convolution random_convolution(DType dtype, Dice& dice) {
     axis = Axis::sliding(axis);
   }
   if (dice.one_in(2)) op.format = MemoryFormat::channels_last;
-  op.free_format = op.tune = dice.one_in(2);
+  op.free_format = op.leeway.tune = dice.one_in(2);
   return op;
 }
 
@@ -80,7 +88,10 @@ Op random_operator(Dice& dice) {
     case 0:
       return dice.one_in(2) ? Op(random_gather(dtype, dice))
                             : ScatterAdd{random_gather(DType::f32, dice)};
-    case 1: return random_matmul(dtype, dice);
+    case 1: {
+      const Matmul op = random_matmul(dtype, dice);
+      return op.batch == 1 && dice.one_in(2) ? Op(MatmulLayer{op}) : op;
+    }
     case 2:
     case 3: return random_layer(dtype, dice);
     case 4:
@@ -99,8 +110,17 @@ const Convolution* convolution_in(const Op& op) {
   return layer != nullptr ? &layer->convolution : std::get_if<Convolution>(&op);
 }
 
+/// The primitive that a layer starts with.
+Op first_part(const Op& op) {
+  if (const auto* layer = std::get_if<MatmulLayer>(&op)) return layer->product;
+  const Convolution* convolution = convolution_in(op);
+  return convolution != nullptr ? *convolution : op;
+}
+
 /// The results in the operator's own type. The reference runs a layer in parts.
 Tensors expected_of(const Op& op, const Tensors& inputs, const Tensor& old) {
+  if (std::holds_alternative<MatmulLayer>(op))
+    return {run_reference(first_part(op), inputs)[0].to(DType::f64) + inputs[2]};
   const auto* layer = std::get_if<ConvolutionLayer>(&op);
   if (layer == nullptr) return run_reference(op, inputs);
   Tensor y = run_reference(layer->convolution, inputs)[0].to(DType::f64);
@@ -161,9 +181,10 @@ Report check_operator(const Device& device, std::uint64_t seed) {
   const TensorType y = plan->outputs()[0];
 
   Tensors inputs;
-  const Plan unpacked = reference().plan(layer != nullptr ? Op(layer->convolution) : op);
+  const Plan unpacked = reference().plan(first_part(op));
   for (const TensorType& type : unpacked.inputs()) inputs.push_back(random_input(type, dice));
-  if (layer != nullptr && layer->bias) inputs.push_back(plain_values(plan->inputs()[2], dice));
+  if (inputs.size() < plan->inputs().size())
+    inputs.push_back(plain_values(plan->inputs()[2], dice));
   if (dice.one_in(4) && (convolution == nullptr || convolution->pass == Pass::forward)) {
     const int64_t at = dice.between(0, inputs[0].shape().elements() - 1) * size_of(y.dtype);
     Tensor::borrow(static_cast<std::byte*>(inputs[0].raw_data()) + at, {{1}, y.dtype}, reference())
@@ -180,7 +201,7 @@ Report check_operator(const Device& device, std::uint64_t seed) {
     const Tensor& actual = trial.outputs[i];
     problem = mismatch("output " + std::to_string(i), actual,
                        convolution != nullptr ? with_spread_nan(expected[i], actual) : expected[i],
-                       maximum(magnitudes(expected[i]), 1), allowed_error(op, y.dtype));
+                       maximum(magnitudes(expected[i]), 1), allowed_error(first_part(op), y.dtype));
   }
   record(report, *plan, seed, {trial.damage, problem});
   return report;

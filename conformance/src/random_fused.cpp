@@ -77,7 +77,11 @@ Fused random_fused(DType dtype, Dice& dice) {
       const Opcode code = dice.pick({sum, sum, max, min});
       const int result = op.add({code, dtype, {code == sum ? divided(last, op.reduced) : last}});
       if (reads_reductions) values.push_back(op.add({subtract, dtype, {any(), result}}));
-      if (!reads_reductions || dice.one_in(2)) keep(result, all ^ op.reduced);
+      if (!reads_reductions || dice.one_in(2))
+        keep(dice.one_in(2)
+                 ? result
+                 : op.add({multiply, dtype, {op.add({tanh, dtype, {result}}), number(3)}}),
+             all ^ op.reduced);
     } else if (dice.one_in(2)) {
       values.push_back(
           op.add({dice.pick({negate, abs, relu, tanh, sigmoid, erf, sin}), dtype, {last}}));

@@ -99,6 +99,12 @@ Kernel fill_kernel(const Fill& op) {
 
 }  // namespace
 
+Work Backend::record_tasks(std::vector<Task> tasks) {
+  return record([all = std::move(tasks)](Stream stream) {
+    for (const Task& task : all) task.work(stream);
+  });
+}
+
 Prepared HostBackend::prepare(const Op& op) {
   if (const auto* copy = std::get_if<Copy>(&op)) return copy_kernel(*copy);
   if (const auto* fill = std::get_if<Fill>(&op)) return fill_kernel(*fill);

@@ -26,6 +26,11 @@ struct Internals {
     return tensor.view().owner != nullptr ? tensor.view().owner.get() : tensor.view().data;
   }
 
+  /// Whether no other tensor has its memory.
+  static bool is_sole_holder(const Tensor& tensor) {
+    return tensor.view_.use_count() == 1 && tensor.view().owner.use_count() == 1;
+  }
+
   static Strided layout(const Tensor& tensor) { return {tensor.shape(), tensor.strides()}; }
 };
 

@@ -107,7 +107,7 @@ Tensor Plan::pack(const Tensor& weight) const {
   const std::vector<TensorType> unpacked = signature(op(), {}).inputs;
   if (unpacked.size() < 2) throw InvalidArgument(to_string(op()) + " has no weight to pack");
   require_types("weight", {&plain, 1}, {&unpacked[1], 1}, device_, false);
-  if (!data().kernel.pack) return plain;
+  if (!data().kernel.pack) return plain.to(data().kernel.weight_format);
   Tensor packed(inputs()[1], device_);
   data().kernel.pack(
       {.in = {plain.raw_data()}, .out = {packed.raw_data()}, .stream = device_.stream()});

@@ -1,5 +1,9 @@
 #include "core/src/strided.hpp"
 
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
 #include "tarn/ops.hpp"
 
 namespace tarn {
@@ -83,6 +87,46 @@ std::optional<Strided> viewed(const Strided& source, const View& view) {
                  [&](const Broadcast& to) -> Result { return stretched(source, to.shape); },
                  [&](const Reshape& to) { return reshaped(source, to.shape); }},
       view);
+}
+
+std::vector<int> order_of(const Strided& layout) {
+  std::vector<int> order;
+  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
+    if (layout.shape[axis] != 1) order.push_back(axis);
+  }
+  std::ranges::sort(order, {},
+                    [&](int axis) { return std::pair(-std::abs(layout.strides[axis]), axis); });
+  return order;
+}
+
+Strided dense_in(const Shape& shape, const std::vector<int>& order) {
+  Strided layout{shape, TensorType{shape}.strides()};
+  int64_t step = 1;
+  for (const int axis : std::views::reverse(order))
+    layout.strides[axis] = std::exchange(step, step * shape[axis]);
+  return layout;
+}
+
+std::optional<Strided> followed(const Strided& whole, const Strided& view, const Strided& target) {
+  const auto in_order = [](const Strided& layout, const std::vector<int>& order) {
+    Strided sorted{{}, {}, layout.offset};
+    for (const int axis : order) {
+      sorted.shape.push_back(layout.shape[axis]);
+      sorted.strides.push_back(layout.strides[axis]);
+    }
+    return sorted;
+  };
+  const std::vector<int> own_order = order_of(whole);
+  if (own_order.empty() || view.shape.elements() != whole.shape.elements() ||
+      !in_order(view, order_of(view)).is_dense(MemoryFormat::channels_first))
+    return std::nullopt;
+  const std::optional<Strided> sorted =
+      viewed(in_order(target, order_of(view)), Reshape{in_order(whole, own_order).shape});
+  if (!sorted || sorted->strides.back() != 1) return std::nullopt;
+  Strided moved{whole.shape, whole.strides, target.offset};
+  for (std::size_t i = 0; i < own_order.size(); ++i)
+    moved.strides[own_order[i]] = sorted->strides[i];
+  return moved;
 }
 
 }  // namespace tarn

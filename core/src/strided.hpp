@@ -51,4 +51,12 @@ Strided stretched(const Strided& source, const Shape& shape);
 /// Empty for a reshape that no strides can express.
 std::optional<Strided> viewed(const Strided& source, const View& view);
 
+/// The axes that are longer than 1, from the outermost in memory to the innermost.
+std::vector<int> order_of(const Strided& layout);
+Strided dense_in(const Shape& shape, const std::vector<int>& order);
+
+/// Where a dense `whole` goes if `view`, which has each of its elements once, moves to `target`.
+/// Empty if no strides can say, or if neighbours would be parted.
+std::optional<Strided> followed(const Strided& whole, const Strided& view, const Strided& target);
+
 }  // namespace tarn

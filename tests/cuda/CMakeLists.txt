@@ -17,7 +17,6 @@ endforeach()
 
 if(TARN_WITH_CUDNN)
   target_sources(tarn-cuda-tests PRIVATE cudnn_test.cpp)
-  target_include_directories(tarn-cuda-tests SYSTEM PRIVATE ${TARN_CUDNN_INCLUDE_DIR})
   tarn_test(cuda.cudnn cuda cuda --test-suite=cudnn)
   foreach(process first second)
     tarn_test(cuda.${process}-process cuda cuda --test-suite=second-process)

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "backends/cuda/convolution/convolution.hpp"
 #include "backends/cuda/fused/design.hpp"
 #include "conformance/src/harness.hpp"
 #include "cuda/examples.hpp"
@@ -43,6 +44,19 @@ TEST_CASE("fill and copy compile for every architecture") {
 TEST_CASE("the gathering kernels compile") {
   for (const char* kernel : {"gather<u16, true>", "scatter_add<f64, false>"})
     CHECK_FALSE(cuda::compile({"indexing.cuh", kernel}, 75).image.empty());
+}
+
+TEST_CASE("the kernels of convolutions compile") {
+  using enum Convolution::Pass;
+  const Axis axis = Axis::sliding({.input = 14, .kernel = 3, .stride = 2, .before = 1});
+  for (const auto& [pass, dtype] :
+       {std::pair(forward, DType::bf16), {data, DType::f16}, {weight, DType::f32}}) {
+    const Convolution op{
+        2, 24, 24, 24, 2, {Axis{}, axis, axis}, dtype, MemoryFormat::channels_last, pass};
+    CHECK_FALSE(cuda::compile(cuda::depthwise_source(op, pass == forward), 75).image.empty());
+  }
+  for (const char* kernel : {"fold<3, 2, 2, false>", "fold<1, 4, 1, true>"})
+    CHECK_FALSE(cuda::compile({"fold.cuh", kernel}, 75).image.empty());
 }
 
 TEST_CASE("every instruction compiles in every type") {

@@ -1,12 +1,12 @@
 #include <cuda_runtime_api.h>
 
+#include <cstring>
 #include <latch>
 #include <semaphore>
 #include <tarn/tarn.hpp>
 #include <thread>
 
 #include "backends/cuda/compiler.hpp"
-#include "backends/cuda/libraries/cudnn_conv.hpp"
 #include "backends/cuda/libraries/libraries.hpp"
 #include "cuda/streams.hpp"
 #include "support/testing.hpp"
@@ -168,7 +168,9 @@ TEST_CASE("f32 means f32, unless TF32 is asked for") {
   CHECK(error(true) < 2e-2);
 }
 
-TEST_CASE("each method of a convolution gives the same bits wherever its tensors start") {
+TEST_CASE(
+    "a convolution gives the same bits wherever its tensors start, and keeps the kernel that it is "
+    "asked for") {
   const cuda::Gpu gpu = cuda::Gpu::find(0);
   const Axis rows{.input = 13, .kernel = 3, .before = 1, .after = 1};
   const Axis columns{.input = 5, .kernel = 3, .stride = 2, .before = 1, .after = 1};
@@ -179,34 +181,36 @@ TEST_CASE("each method of a convolution gives the same bits wherever its tensors
                        .axes = {Axis{}, Axis::sliding(rows), Axis::sliding(columns)},
                        .dtype = gpu.architecture >= 80 ? DType::bf16 : DType::f16,
                        .format = MemoryFormat::channels_last};
-  const cuda::CudnnConv convolution(
-      gpu, {op,
-            true,
-            false,
-            {{Opcode::load, op.dtype}, {Opcode::relu, op.dtype}, {Opcode::store, op.dtype, {1}}}});
-  const Tensor weight = Tensor::random(op.weight().shape, device(), op.dtype);
+  ConvolutionLayer layer{
+      op,
+      true,
+      false,
+      {{Opcode::load, op.dtype}, {Opcode::relu, op.dtype}, {Opcode::store, op.dtype, {1}}}};
+  const auto name_of = [](const Plan& plan) { return plan.kernel().substr(std::strlen("cuda:")); };
+  const Plan first_guess = device().plan(layer);
+  layer.convolution.leeway.tune = true;
+  const Plan tuned = device().plan(layer);
+  layer.convolution.leeway.preferred = name_of(first_guess);
+  CHECK(name_of(device().plan(layer)) == name_of(first_guess));
+  layer.convolution.leeway.preferred = "cudnn 9999 1=1";
+  CHECK(name_of(device().plan(layer)) == name_of(tuned));
 
-  int fused = 0;
-  for (const cuda::CudnnConv::Method& method : convolution.methods()) {
-    const auto scratch = device().allocate(method.workspace_bytes);
+  for (const Plan& plan : {first_guess, tuned}) {
+    const Tensor weight = plan.pack(Tensor::random(op.weight().shape, device(), op.dtype));
     const auto result = [&](int64_t x_shift, int64_t bias_shift, int64_t y_shift) {
-      const Tensor x = shifted(op.x(), x_shift);
-      const Tensor bias = shifted({{op.out_channels}, op.dtype}, bias_shift);
       const Tensor y = shifted(op.y(), y_shift);
-      const Buffers buffers{
-          {x.raw_data(), weight.raw_data(), bias.raw_data()}, {y.raw_data()}, scratch.get()};
-      return convolution.run(method, buffers) == CUDNN_STATUS_SUCCESS ? y.to_vector()
-                                                                      : std::vector<float>();
+      plan.run(
+          {shifted(op.x(), x_shift), weight, shifted({{op.out_channels}, op.dtype}, bias_shift)},
+          {y});
+      return y.to_vector();
     };
     const std::vector<float> wanted = result(0, 0, 0);
-    if (method.fused && !wanted.empty()) ++fused;
     for (const int64_t shift : {1, 2, 4}) {
       CHECK(result(shift, 0, 0) == wanted);
       CHECK(result(0, shift, 0) == wanted);
       CHECK(result(0, 0, shift) == wanted);
     }
   }
-  CHECK(fused > 0);
 }
 
 TEST_SUITE_END();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
 namespace tarn::cuda::fused {
 namespace {
@@ -12,7 +13,7 @@ constexpr int most_threads = 1024;
 /// What a thread of the largest block has registers for.
 constexpr int most_held = 32;
 /// A kernel's parameters are at most 4 KiB.
-constexpr int64_t most_words = 480;
+constexpr int64_t most_words = 450;
 
 int power_of_two(int64_t least, int most) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<int64_t>(least, most)));
@@ -20,30 +21,23 @@ int power_of_two(int64_t least, int most) {
 
 bool reduces_along(const Fused& op) { return op.reduces(op.domain.rank() - 1); }
 
-int64_t count_of(const Fused& op, Opcode code) {
-  return std::ranges::count(op.program, code, &Instruction::code);
+/// Whether it is worth keeping some operand in registers while the others go by.
+bool has_channel_operand(const Fused& op) {
+  constexpr int64_t fewest_rows = 256;
+  return op.domain.elements() >= fewest_rows * op.domain.back() &&
+         std::ranges::any_of(op.inputs, [](const Fused::Operand& input) {
+           return input.strides.back() != 0 &&
+                  std::ranges::count(input.strides, 0) == input.strides.rank() - 1;
+         });
+}
+
+bool goes_by_columns(const Fused& op) {
+  return op.reduced != 0 ? !reduces_along(op) : has_channel_operand(op);
 }
 
 bool numbers_rows(const Fused& op, int axis) {
-  return op.reduced != 0 && op.reduces(axis) != reduces_along(op);
-}
-
-Fused rows_first(Fused op) {
-  std::vector<int> order(op.domain.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](int axis) { return std::pair(!numbers_rows(op, axis), axis); });
-  const auto reorder = [&](Shape& shape) {
-    std::ranges::transform(order, shape.begin(), [old = shape](int axis) { return old[axis]; });
-  };
-  reorder(op.domain);
-  for (Fused::Operand& input : op.inputs) reorder(input.strides);
-  for (Fused::Operand& output : op.outputs) reorder(output.strides);
-  std::ranges::for_each(op.positions, reorder);
-  const Fused old = op;
-  op.reduced = 0;
-  for (int axis = 0; axis < op.domain.rank(); ++axis)
-    op.reduced |= std::uint64_t{old.reduces(order[axis])} << axis;
-  return op;
+  if (op.reduced != 0) return op.reduces(axis) != reduces_along(op);
+  return has_channel_operand(op) && axis < op.domain.rank() - 1;
 }
 
 void add_extent(std::vector<int64_t>& words, int64_t value) {
@@ -63,32 +57,41 @@ int64_t word_of(Number number, DType dtype) {
 
 }  // namespace
 
+int knob(const char* name, int otherwise) {
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : otherwise;
+}
+
 std::optional<Declined> Design::objection(const Fused& simplified) {
   const Fused& op = simplified;
-  const auto operands =
-      static_cast<int64_t>(op.inputs.size() + op.outputs.size() + op.positions.size());
-  if ((operands + 3) * op.domain.rank() + std::ssize(op.program) > most_words)
-    return Declined{"it has too many axes and instructions"};
-  const bool sums_across = count_of(op, Opcode::sum_across) > 0;
-  if (!op.reads_reductions() && !sums_across) return std::nullopt;
+  // Each reduction may add an operand for its partial results.
+  const auto inputs =
+      std::ssize(op.inputs) + std::ranges::count_if(op.program, is_reduction, &Instruction::code);
+  const auto operands = inputs + std::ssize(op.outputs) + std::ssize(op.positions);
+  if ((operands + 3) * (op.domain.rank() + 1) + std::ssize(op.program) > most_words ||
+      std::cmp_greater(inputs, Fused::most_inputs))
+    return Declined{"it has too many operands, axes and instructions"};
+  if (!op.needs_whole_rows() && !sums_across(op)) return std::nullopt;
   if (op.reduced != 0 && !reduces_along(op))
     return Declined{"its rows are not in the order of memory"};
   int64_t elements = 1;
   for (int axis = 0; axis < op.domain.rank(); ++axis)
     elements *= op.reduces(axis) ? op.domain[axis] : 1;
-  if (op.reduced == 0 || elements > int64_t{most_threads} * most_held / (sums_across ? 4 : 1))
+  if (op.reduced == 0 || elements > int64_t{most_threads} * most_held / (sums_across(op) ? 4 : 1))
     return Declined{"its rows do not fit in registers"};
   return std::nullopt;
 }
 
-Design::Design(const Gpu& gpu, const Fused& simplified, int widest) : op(rows_first(simplified)) {
+Design::Design(const Gpu& gpu, const Fused& simplified, int widest)
+    : op(reordered(simplified, [&](int axis) { return !numbers_rows(simplified, axis); })),
+      by_columns(goes_by_columns(op)) {
   for (int axis = 0; axis < op.domain.rank(); ++axis) {
     row_rank += numbers_rows(op, axis) ? 1 : 0;
     (numbers_rows(op, axis) ? rows : length) *= op.domain[axis];
   }
   choose_width(widest);
   length /= width;
-  if (op.reduced != 0 && !reduces_along(op)) {
+  if (by_columns) {
     walk_down(gpu);
     return;
   }
@@ -96,7 +99,7 @@ Design::Design(const Gpu& gpu, const Fused& simplified, int widest) : op(rows_fi
   segments = ceil_div(length, int64_t{team} * vectors);
   row_blocks = ceil_div(rows, threads / team);
   // Few blocks leave few partial sums.
-  if (count_of(op, Opcode::sum_across) > 0)
+  if (sums_across(op))
     row_blocks = std::min<int64_t>(row_blocks, gpu.multiprocessors * std::max(1024 / threads, 2));
 }
 
@@ -127,7 +130,7 @@ void Design::hold_rows() {
                           return input.strides.back() != 0;
                         }) == 1;
   const int wanted = std::max(values / width, is_light && !loops() ? 4 : 1);
-  const bool whole = op.reads_reductions();
+  const bool whole = op.needs_whole_rows() || sums_across(op);
   team = std::max(power_of_two(ceil_div(length, wanted), whole ? most_threads : threads),
                   power_of_two(length, 8));
   vectors = static_cast<int>(std::min<int64_t>(ceil_div(length, team), whole ? most_held : wanted));
@@ -135,30 +138,42 @@ void Design::hold_rows() {
 }
 
 void Design::walk_down(const Gpu& gpu) {
-  constexpr int fewest_steps = 16;
-  team = std::max(power_of_two(length, 32), threads / power_of_two(rows, threads));
-  // A small result has too few segments to keep the GPU busy, so more teams share each.
-  const auto steps = [&] { return rows / (threads / team); };
-  const bool is_short = rows <= 2048;
-  while (is_short && team > 4 && steps() > fewest_steps &&
-         ceil_div(length, team) < gpu.multiprocessors * int64_t{4})
-    team /= 2;
-  if (!is_short)
-    vectors =
-        static_cast<int>(std::min<int64_t>(width < 4 ? 8 / width : 1, ceil_div(length, team)));
+  const bool is_short = op.reduced != 0 && rows <= knob("K_SHORT", 2048);
+  if (is_short) {
+    team = std::max(power_of_two(length, 32), threads / power_of_two(rows, threads));
+    // A small result has too few segments to keep the GPU busy, so more teams share each.
+    while (team > 4 && rows / (threads / team) > knob("K_SHORT_STEPS", 8) &&
+           ceil_div(length, team) < gpu.multiprocessors * int64_t{4})
+      team /= 2;
+  } else {
+    vectors = static_cast<int>(std::min<int64_t>(width < 4 ? 8 / width : 1, ceil_div(length, 32)));
+    // Equal segments leave no thread idle, whatever the number of channels.
+    const int64_t each = ceil_div(length, vectors);
+    const int64_t cuts = ceil_div(each, knob("K_TEAM", 32));
+    team = static_cast<int>(round_up(ceil_div(each, cuts), cuts > 1 ? 2 : 1));
+    threads -= threads % team;
+  }
   segments = ceil_div(length, int64_t{team} * vectors);
-  if (!is_short)
-    row_blocks = std::max<int64_t>(
-        std::min(gpu.multiprocessors * int64_t{8} / segments, steps() / fewest_steps), 1);
+  const auto streams = std::ranges::count_if(
+      op.inputs, [](const Fused::Operand& input) { return input.strides.front() != 0; });
+  rows_unrolled =
+      std::clamp<int>(knob("K_LOADS", 8) / std::max<int>(static_cast<int>(streams), 1) / vectors, 1,
+                      knob("K_UNROLL", 8));
+  if (is_short) return;
+  const int64_t steps = ceil_div(rows, threads / team);
+  const int64_t wave =
+      std::max<int64_t>(gpu.multiprocessors * int64_t{knob("K_RB", 2)} / segments, 1);
+  // Each block of a reduction leaves a partial result, so those are few and long.
+  row_blocks =
+      op.reduced != 0
+          ? std::clamp<int64_t>(steps / knob("K_RSTEPS", 8), 1, wave)
+          : ceil_div(steps, round_up(std::clamp<int64_t>(steps / wave / 2, 1, knob("K_STEPS", 16)),
+                                     rows_unrolled));
 }
 
 bool Design::accumulates(const Instruction& step) const {
   return step.code == Opcode::sum_across ||
-         (is_reduction(step.code) && op.reduced != 0 && !reduces_along(op));
-}
-
-bool Design::loops() const {
-  return (op.reduced != 0 && !reduces_along(op)) || count_of(op, Opcode::sum_across) > 0;
+         (is_reduction(step.code) && op.reduced != 0 && by_columns);
 }
 
 std::vector<const Shape*> Design::all_strides() const {
@@ -171,7 +186,8 @@ std::vector<const Shape*> Design::all_strides() const {
 }
 
 std::vector<int64_t> Design::words() const {
-  std::vector<int64_t> words{rows, length, row_blocks};
+  std::vector<int64_t> words{rows, length, row_blocks,
+                             ceil_div(rows, row_blocks * (threads / team))};
   add_extent(words, segments);
   for (int axis = 0; axis < op.domain.rank(); ++axis)
     add_extent(words, op.domain[axis] / (axis == op.domain.rank() - 1 ? width : 1));

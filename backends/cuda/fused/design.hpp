@@ -3,9 +3,11 @@
 // A fused kernel sees its domain as rows. The innermost axis runs along them, with all the axes
 // that are reduced if it is, or kept if it is kept. A team of threads holds one segment of a row in
 // its registers. So a reduction is either along a row, within the team, or down the rows, in
-// accumulators.
+// accumulators. Without reductions the whole domain is one row, unless some operand has a value for
+// each channel: then the rows are the pixels, and a thread keeps its channels' values.
 
 #include "backends/cuda/function.hpp"
+#include "core/src/ops/fused.hpp"
 
 namespace tarn::cuda::fused {
 
@@ -19,15 +21,9 @@ struct Design {
   /// Whether the instruction is a reduction down the rows.
   bool accumulates(const Instruction& step) const;
   /// Whether each team goes through many rows.
-  bool loops() const;
+  bool loops() const { return by_columns || sums_across(op); }
   /// Whether it waits for a reduction in each, and so asks for the next one early.
-  bool prefetches() const {
-    return loops() && op.reduces(op.domain.rank() - 1) && row_rank == 1 && width > 1;
-  }
-  /// How many partial results of a reduction the blocks leave.
-  int64_t parts(const Instruction& reduction) const {
-    return accumulates(reduction) ? row_blocks : segments;
-  }
+  bool prefetches() const { return loops() && !by_columns && row_rank == 1 && width > 1; }
   /// Of the inputs, the outputs and the positions.
   std::vector<const Shape*> all_strides() const;
   Grid grid() const { return {segments * row_blocks, threads}; }
@@ -37,6 +33,8 @@ struct Design {
 
   /// With the axes that number the rows first.
   Fused op;
+  /// Whether each thread walks down the rows, and never meets the rest of its team.
+  bool by_columns;
   int row_rank = 0;
   int64_t rows = 1;
   /// Of a row, in vectors.
@@ -48,11 +46,13 @@ struct Design {
   int threads = 256;
   int64_t segments = 1;
   int64_t row_blocks = 1;
+  /// How many rows a thread that loops has in flight.
+  int rows_unrolled = 1;
 
  private:
   void choose_width(int widest);
   void hold_rows();
   void walk_down(const Gpu& gpu);
 };
-
+int knob(const char* name, int otherwise);
 }  // namespace tarn::cuda::fused

@@ -1,7 +1,6 @@
 #include "backends/cuda/fused/fused.hpp"
 
 #include <algorithm>
-#include <mutex>
 
 #include "backends/cuda/fused/design.hpp"
 #include "core/src/scratch.hpp"
@@ -13,21 +12,50 @@ using fused::Design;
 
 constexpr int widest_vector = 8;
 
+Shape preceded(int64_t first, Shape rest) {
+  rest.insert(rest.begin(), first);
+  return rest;
+}
+
+/// The operands of `op` on `shape`, after a new axis that is reduced. It has no program.
+Fused with_first_axis(const Fused& op, const Shape& shape, int64_t length) {
+  Fused wider{preceded(length, shape), 1, op.inputs, op.outputs, op.positions};
+  for (Shape* strides : all_strides(wider)) *strides = preceded(0, *strides);
+  return wider;
+}
+
+/// The strides of operands that it never touches must have no say in its design.
+Fused with_idle_operands_still(const Fused& op) {
+  Fused still = op;
+  for (Shape* strides : all_strides(still)) std::ranges::fill(*strides, 0);
+  for (const Instruction& step : op.program) {
+    const int64_t number = step.immediate;
+    if (step.code == Opcode::load) still.inputs[number] = op.inputs[number];
+    if (step.code == Opcode::store) still.outputs[number] = op.outputs[number];
+    if (step.code == Opcode::position) still.positions[number] = op.positions[number];
+  }
+  return still;
+}
+
 /// The launch of one design, and those that finish its reductions.
 class Launches {
  public:
-  Launches(const Gpu& gpu, const Fused& op, int widest) : gpu_(gpu), design_(gpu, op, widest) {
+  Launches(const Gpu& gpu, const Fused& op, int widest)
+      : gpu_(gpu),
+        design_(gpu, op, widest),
+        inputs_(op.inputs.size()),
+        outputs_(op.outputs.size()) {
     for (const bool accumulated : {false, true}) leave_partial(accumulated);
     for (Finish& finish : finishes_)
       finish.scratch_at = append_scratch(scratch_bytes_, finish.kernel.scratch_bytes);
     words_ = design_.words();
+    function_ = {gpu, design_.source()};
   }
 
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
   bool can_take(const Buffers& buffers) const {
-    const auto are_aligned = [&](const std::vector<Fused::Operand>& operands,
-                                 const auto& pointers) {
+    const auto are_aligned = [&](std::span<const Fused::Operand> operands, const auto& pointers) {
       for (std::size_t i = 0; const auto& [dtype, strides] : operands) {
         const auto address = reinterpret_cast<std::uintptr_t>(pointers[i++]);
         if (strides.back() == 1 && (address & 15 & (design_.width * size_of(dtype) - 1)) != 0)
@@ -36,98 +64,96 @@ class Launches {
       return true;
     };
     return are_aligned(design_.op.inputs, buffers.in) &&
-           are_aligned(design_.op.outputs, buffers.out);
+           are_aligned(std::span(design_.op.outputs).first(outputs_), buffers.out);
   }
 
   void warm_up() const {
-    function();
+    function_.get();
     for (const Finish& finish : finishes_) finish.kernel.warm_up();
   }
 
   void run(const Buffers& buffers) const {
-    const std::size_t inputs = design_.op.inputs.size();
     std::array<const void*, Fused::most_inputs + Fused::most_outputs> pointers{};
-    std::ranges::copy(buffers.out, std::copy_n(buffers.in.begin(), inputs, pointers.begin()));
+    auto* next = std::copy_n(buffers.out.begin(), outputs_,
+                             std::copy_n(buffers.in.begin(), inputs_, pointers.begin()));
     for (const Finish& finish : finishes_) {
-      for (const auto& [output, at] : finish.partials)
-        pointers.at(inputs + output) = advanced(buffers.scratch, at);
+      for (const int64_t at : finish.partials) *next++ = advanced(buffers.scratch, at);
     }
-    function().launch(design_.grid(), buffers.stream, pointers, words_.front());
+    function_.get().launch(design_.grid(), buffers.stream, pointers, words_.front());
     for (const Finish& finish : finishes_) {
-      Buffers rest{.scratch = advanced(buffers.scratch, finish.scratch_at),
-                   .stream = buffers.stream};
-      for (std::size_t i = 0; const auto& [output, at] : finish.partials) {
-        rest.in.at(i) = pointers.at(inputs + output);
-        rest.out.at(i++) = buffers.out.at(output);
-      }
+      Buffers rest = buffers;
+      rest.scratch = advanced(buffers.scratch, finish.scratch_at);
+      for (std::size_t i = inputs_; const int64_t at : finish.partials)
+        rest.in.at(i++) = advanced(buffers.scratch, at);
       finish.kernel.run(rest);
     }
   }
 
  private:
+  /// It has the operands of the whole, and the partial results as further inputs.
   struct Finish {
-    /// Each output's number, and where in the scratch its partial results are.
-    std::vector<std::pair<int64_t, int64_t>> partials;
+    /// Where in the scratch those are.
+    std::vector<int64_t> partials;
     Kernel kernel{};
     int64_t scratch_at = 0;
   };
 
-  /// Where several blocks share a reduction, each stores its part, and another program merges
-  /// those. Unlike atomics, that gives the same result every time.
+  /// Where several blocks share a reduction, each stores its part. Another program merges those,
+  /// and does what follows from them. Unlike atomics, that gives the same result every time.
   void leave_partial(bool accumulated) {
     Fused& op = design_.op;
+    const int64_t parts = accumulated ? design_.row_blocks : design_.segments;
+    if (op.reduced == 0 || parts == 1) return;
     Shape result = op.domain;
     for (int axis = 0; axis < result.rank(); ++axis) {
       if ((axis < design_.row_rank) == accumulated) result[axis] = 1;
     }
     Shape dense = TensorType{result}.strides();
     for (int axis = 0; axis < result.rank(); ++axis) dense[axis] *= result[axis] > 1 ? 1 : 0;
-    const auto after = [](int64_t first, Shape rest) {
-      rest.insert(rest.begin(), first);
-      return rest;
-    };
 
-    Fused merge{{}, 1};
+    Fused merge = with_first_axis(op, result, parts);
+    merge.outputs.resize(outputs_);
     Finish finish{};
-    for (Instruction& store : op.program) {
-      if (store.code != Opcode::store) continue;
-      const Instruction& reduction = op.program[store.arguments[0]];
-      if (op.reduced == 0 || !is_reduction(reduction.code) ||
-          design_.accumulates(reduction) != accumulated || design_.parts(reduction) == 1)
-        continue;
-      const DType wide = at_least_f32(reduction.type);
-      Fused::Operand& output = op.outputs[store.immediate];
-      const int64_t number = std::ssize(merge.inputs);
-      merge.domain = after(design_.parts(reduction), result);
-      merge.inputs.push_back({wide, after(result.elements(), dense)});
-      merge.outputs.push_back({output.dtype, after(0, output.strides)});
-      const int merged =
-          merge.add({reduction.code == Opcode::sum_across ? Opcode::sum : reduction.code,
-                     wide,
-                     {merge.add({Opcode::load, wide, {}, number})}});
-      merge.add({Opcode::store, output.dtype, {merged}, number});
-      finish.partials.emplace_back(
-          store.immediate, append_scratch(scratch_bytes_, merge.domain.elements() * size_of(wide)));
-      output = {wide, dense};
-      store.type = wide;
+    std::vector<int> numbers;
+    std::vector<bool> is_late;
+    std::vector<Instruction> early, stores;
+    for (Instruction step : op.program) {
+      const bool is_split = is_reduction(step.code) && design_.accumulates(step) == accumulated;
+      const bool follows = std::ranges::any_of(step.used(), [&](int i) { return is_late[i]; });
+      is_late.push_back(is_split || follows);
+      // What nothing stores is dropped below.
+      early.push_back(follows ? Instruction{Opcode::constant, step.type} : step);
+      for (int& argument : step.used()) argument = numbers[argument];
+      if (is_split) {
+        const DType wide = at_least_f32(step.type);
+        stores.push_back(
+            {Opcode::store, wide, {static_cast<int>(numbers.size())}, std::ssize(op.outputs)});
+        op.outputs.push_back({wide, dense});
+        finish.partials.push_back(
+            append_scratch(scratch_bytes_, parts * result.elements() * size_of(wide)));
+        step = {step.code == Opcode::sum_across ? Opcode::sum : step.code,
+                step.type,
+                {merge.add({Opcode::load, wide, {}, std::ssize(merge.inputs)})}};
+        merge.inputs.push_back({wide, preceded(result.elements(), dense)});
+      }
+      numbers.push_back(step.code != Opcode::store || follows ? merge.add(step) : -1);
     }
     if (finish.partials.empty()) return;
-    finish.kernel = std::get<Kernel>(kernel_for(gpu_, merge));
+    early.insert(early.end(), stores.begin(), stores.end());
+    op.program = early;
+    op = without_dead(std::move(op));
+    finish.kernel =
+        std::get<Kernel>(kernel_for(gpu_, with_idle_operands_still(without_dead(merge))));
     finishes_.push_back(std::move(finish));
-  }
-
-  const Function& function() const {
-    const std::scoped_lock lock(mutex_);
-    return function_ ? *function_ : function_.emplace(gpu_, design_.source());
   }
 
   Gpu gpu_;
   Design design_;
+  std::size_t inputs_, outputs_;
   std::vector<int64_t> words_;
   std::vector<Finish> finishes_;
   int64_t scratch_bytes_ = 0;
-  mutable std::mutex mutex_;
-  mutable std::optional<Function> function_;
+  LazyFunction function_;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ struct Extent {
 
 /// `Design::words` fills this. The axes of the rows come first.
 struct Geometry {
-  i64 rows, length, row_blocks;
+  i64 rows, length, row_blocks, steps;
   Extent segments;
   Extent extents[rank];
   i64 strides[operand_count][rank];
@@ -35,6 +35,12 @@ struct Geometry {
 
 /// How an operand moves along the innermost axis.
 enum class Step { none, one, any };
+
+/// Which rows a block takes: one for each team; a run of them; or, in turn with the other blocks,
+/// from the first down or from the last up. The last are those that the kernel before left in
+/// cache.
+enum class Walk { one_row, run, down, up };
+inline constexpr Walk walk = Walk::WALK;
 
 template <class T>
 struct alignas(sizeof(T) * width < 16 ? sizeof(T) * width : 16) Vector {
@@ -103,13 +109,19 @@ class Thread {
       locate(min(row, rows - 1), 0, row_rank, row_);
       visit();
     };
-    if constexpr (rows_unrolled == 0) {
-      run(row_block_ * teams);
-    } else {
-      const Index step = geometry_.row_blocks * teams;
+    const Index steps = walk == Walk::one_row ? 1 : geometry_.steps;
+    const Index blocks = geometry_.row_blocks;
 #pragma unroll rows_unrolled
-      for (Index first = row_block_ * teams; first < rows; first += step) run(first);
+    for (Index i = 0; i < steps; ++i) {
+      const Index turn = walk == Walk::up ? steps - 1 - i : i;
+      run((walk == Walk::run ? row_block_ * steps + i : turn * blocks + row_block_) * teams);
     }
+  }
+
+  /// From here on, the block's first team stores what is the same for all rows.
+  void leave_rows() {
+    has_row_ = threadIdx.x < team;
+    UNROLLED(axis, rank) row_[axis] = 0;
   }
 
   template <class T>
@@ -147,7 +159,8 @@ class Thread {
   }
 
   template <class T, Step step, class Value>
-  void store(int operand, Value value, Index part = 0) const {
+  void store(int operand, Value value, bool is_partial) const {
+    const Index part = is_partial ? row_block_ * geometry_.length * width : 0;
     UNROLLED(v, vectors) {
       T* first = address<T>(operand) + part + offset<step>(operand, v);
       Vector<T> vector;
@@ -181,7 +194,7 @@ class Thread {
       constexpr int warps = team / 32;
       // Each reduction has its own, as `Value` differs. Only a later row would overwrite it.
       __shared__ T totals[threads / 32];
-      if constexpr (rows_unrolled > 0) __syncthreads();
+      if constexpr (walk != Walk::one_row) __syncthreads();
       if (threadIdx.x % 32 == 0) totals[threadIdx.x / 32] = total;
       __syncthreads();
       total = across_lanes<warps>(totals[threadIdx.x / team * warps + threadIdx.x % warps], merge);
@@ -195,23 +208,29 @@ class Thread {
     UNROLLED(i, held) totals[i] = merge(totals[i], value(i));
   }
 
-  /// Merges the accumulators of the block's teams, and stores them.
-  template <class To, Step step, class T, class Merge>
-  void store_accumulated(int operand, Held<T> totals, Merge merge) {
+  /// The block's first team gets the totals of all.
+  template <class T, class Merge>
+  void merge_teams(Held<T>& totals, Merge merge) const {
     auto* shared = reinterpret_cast<T(*)[threads]>(exchange);
-    has_row_ = threadIdx.x < team;
-    UNROLLED(axis, rank) row_[axis] = 0;
+    const int own = threadIdx.x / team;
     UNROLLED(v, teams > 1 ? vectors : 0) {
-      for (int half = threads / 2; half >= team; half /= 2) {
+      __syncthreads();
+      // Those that hand their totals on are done, so no place is written twice.
+#pragma unroll
+      for (int count = teams; count > 1; count = (count + 3) / 4) {
+        const int kept = (count + 3) / 4;
+        if (own >= kept && own < count) {
+          UNROLLED(i, width) shared[i][threadIdx.x] = totals[v * width + i];
+        }
         __syncthreads();
-        UNROLLED(i, width) shared[i][threadIdx.x] = totals[v * width + i];
-        __syncthreads();
-        UNROLLED(i, width)
-        totals[v * width + i] = merge(totals[v * width + i], shared[i][threadIdx.x ^ half]);
+        UNROLLED(j, 3) {
+          if (own >= kept || own + (j + 1) * kept >= count) continue;
+          UNROLLED(i, width)
+          totals[v * width + i] =
+              merge(totals[v * width + i], shared[i][threadIdx.x + (j + 1) * kept * team]);
+        }
       }
     }
-    store<To, step>(
-        operand, [&](int i) { return totals[i]; }, row_block_ * geometry_.length * width);
   }
 
  private:
@@ -263,7 +282,7 @@ class Thread {
   const Pointers& pointers_;
   const Geometry& geometry_;
   Index row_block_, segment_;
-  Index row_[rank], along_[vectors][rank];
+  Index row_[rank]{}, along_[vectors][rank];
   bool has_row_, is_in_row_[vectors];
 };
 
@@ -273,7 +292,7 @@ class Thread {
 #define VALUE(...) [&](int i) { return __VA_ARGS__; }
 #define MERGE(name) [](auto a, auto b) { return op::name(a, b); }
 
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(threads, MINB)
     fused(const __grid_constant__ Pointers pointers, const __grid_constant__ Geometry geometry) {
   Thread thread(pointers, geometry);
   PROGRAM

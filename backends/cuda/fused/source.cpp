@@ -30,14 +30,31 @@ class Writer {
   }
 
   std::string program() const {
-    return fmt::format("{}thread.for_each_row([&] {{ {}}}); {}", before_, body_, after_);
+    return fmt::format("{}thread.for_each_row([&] {{ {}}}); thread.leave_rows(); {}", text_[before],
+                       text_[body], text_[after]);
   }
   int constants() const { return constants_; }
 
  private:
+  /// Where a value is worked out, by the loop over the rows.
+  enum Section : std::uint8_t { before, body, after };
+  struct Value {
+    /// Whether it is the same all along a row.
+    bool is_single;
+    Section section;
+  };
+
+  static bool are_zero(std::span<const int64_t> strides) {
+    return std::ranges::all_of(strides, [](int64_t stride) { return stride == 0; });
+  }
   bool is_still(int64_t operand) const {
-    return std::ranges::all_of(std::span(*strides_[operand]).subspan(design_.row_rank),
-                               [](int64_t stride) { return stride == 0; });
+    return are_zero(std::span(*strides_[operand]).subspan(design_.row_rank));
+  }
+  bool is_same_in_all_rows(int64_t operand) const {
+    return design_.by_columns && are_zero(std::span(*strides_[operand]).first(design_.row_rank));
+  }
+  Value value_of(int64_t operand) const {
+    return {is_still(operand), is_same_in_all_rows(operand) ? before : body};
   }
 
   const char* step_of(int64_t operand) const {
@@ -46,29 +63,30 @@ class Writer {
   }
 
   std::string value(int number) const {
-    return fmt::format("v{}{}", number, is_single_[number] ? "" : "[i]");
+    return fmt::format("v{}{}", number, values_[number].is_single ? "" : "[i]");
   }
   std::string next_constant(const Instruction& step) {
     return fmt::format("thread.constant<{}>({})", to_string(at_least_f32(step.type)), constants_++);
   }
 
-  /// A value is single if it is the same all along a row.
-  void define(const Instruction& step, bool is_single, std::string_view expression) {
+  void define(const Instruction& step, Value made, std::string_view expression) {
     const std::string_view type = to_string(at_least_f32(step.type));
-    body_ += is_single ? fmt::format("const {} v{} = {}; ", type, is_single_.size(), expression)
-                       : fmt::format("EACH({}, v{}, {}); ", type, is_single_.size(), expression);
-    is_single_.push_back(is_single);
+    text_[made.section] +=
+        made.is_single ? fmt::format("const {} v{} = {}; ", type, values_.size(), expression)
+                       : fmt::format("EACH({}, v{}, {}); ", type, values_.size(), expression);
+    values_.push_back(made);
   }
 
   void write_load(const Instruction& step) {
     const int64_t operand = step.immediate;
-    if (is_still(operand))
-      return define(step, true,
+    const Value made = value_of(operand);
+    if (made.is_single)
+      return define(step, made,
                     fmt::format("thread.load_once<{}>({})", to_string(step.type), operand));
-    body_ += fmt::format("const auto v{} = thread.load<{}, {}, {}>({}); ", is_single_.size(),
-                         to_string(step.type), step_of(operand),
-                         design_.prefetches() && strides_[operand]->front() != 0, operand);
-    is_single_.push_back(false);
+    text_[made.section] += fmt::format(
+        "const auto v{} = thread.load<{}, {}, {}>({}); ", values_.size(), to_string(step.type),
+        step_of(operand), design_.prefetches() && strides_[operand]->front() != 0, operand);
+    values_.push_back(made);
   }
 
   void write_store(const Instruction& step) {
@@ -76,17 +94,16 @@ class Writer {
     const int number = step.arguments[0];
     const Instruction& source = op_.program[number];
     const std::string_view type = to_string(step.type);
-    if (design_.accumulates(source)) {
-      after_ += fmt::format("thread.store_accumulated<{}, {}>({}, v{}, MERGE({})); ", type,
-                            step_of(operand), operand, number, name_of(source));
-    } else if (is_still(operand) && is_single_[number]) {
-      body_ += fmt::format("thread.store_once<{}>({}, v{}, {}); ", type, operand, number,
-                           is_reduction(source.code));
-    } else {
-      body_ += fmt::format("thread.store<{}, {}>({}, VALUE({})); ", type, step_of(operand), operand,
-                           value(number));
-    }
-    is_single_.push_back(false);
+    const bool is_partial = design_.accumulates(source);
+    const bool is_late =
+        is_partial || (is_same_in_all_rows(operand) && values_[number].section != body);
+    text_[is_late ? after : body] +=
+        !is_late && is_still(operand) && values_[number].is_single
+            ? fmt::format("thread.store_once<{}>({}, v{}, {}); ", type, operand, number,
+                          is_reduction(source.code))
+            : fmt::format("thread.store<{}, {}>({}, VALUE({}), {}); ", type, step_of(operand),
+                          operand, value(number), is_partial);
+    values_.push_back({});
   }
 
   void write_reduction(const Instruction& step) {
@@ -94,14 +111,16 @@ class Writer {
         fmt::format("VALUE({}), MERGE({})", value(step.arguments[0]), name_of(step));
     if (op_.reduced == 0) {
       ++constants_;
-      define(step, is_single_[step.arguments[0]], value(step.arguments[0]));
+      define(step, values_[step.arguments[0]], value(step.arguments[0]));
     } else if (design_.accumulates(step)) {
-      before_ += fmt::format("EACH({}, v{}, {}); ", to_string(at_least_f32(step.type)),
-                             is_single_.size(), next_constant(step));
-      body_ += fmt::format("thread.accumulate(v{}, {}); ", is_single_.size(), rest);
-      is_single_.push_back(false);
+      text_[body] += fmt::format("thread.accumulate(v{}, {}); ", values_.size(), rest);
+      text_[after] +=
+          fmt::format("thread.merge_teams(v{}, MERGE({})); ", values_.size(), name_of(step));
+      define(step, {false, before}, next_constant(step));
+      values_.back().section = after;
     } else {
-      define(step, true, fmt::format("thread.reduce_along({}, {})", next_constant(step), rest));
+      define(step, {true, body},
+             fmt::format("thread.reduce_along({}, {})", next_constant(step), rest));
     }
   }
 
@@ -109,19 +128,20 @@ class Writer {
     if (step.code == Opcode::load) return write_load(step);
     if (step.code == Opcode::store) return write_store(step);
     if (is_reduction(step.code)) return write_reduction(step);
-    if (step.code == Opcode::constant) return define(step, true, next_constant(step));
+    if (step.code == Opcode::constant) return define(step, {true, before}, next_constant(step));
     if (step.code == Opcode::position) {
       const int64_t operand = std::ssize(op_.inputs) + std::ssize(op_.outputs) + step.immediate;
-      return define(step, is_still(operand),
+      return define(step, value_of(operand),
                     fmt::format("thread.position({}, {})", operand, is_still(operand) ? "0" : "i"));
     }
     std::vector<std::string> arguments;
-    bool is_single = true;
-    for (const int argument : std::span(step.arguments).first(argument_count(step.code))) {
+    Value made{true, before};
+    for (const int argument : step.used()) {
       arguments.push_back(value(argument));
-      is_single = is_single && is_single_[argument];
+      made = {made.is_single && values_[argument].is_single,
+              std::max(made.section, values_[argument].section)};
     }
-    define(step, is_single,
+    define(step, made,
            step.code == Opcode::cast
                ? fmt::format("widen(convert<{}>({}))", to_string(step.type), arguments[0])
                : fmt::format("op::{}({})", name_of(step), fmt::join(arguments, ", ")));
@@ -130,8 +150,8 @@ class Writer {
   const Design& design_;
   const Fused& op_;
   std::vector<const Shape*> strides_;
-  std::vector<bool> is_single_;
-  std::string before_, body_, after_;
+  std::vector<Value> values_;
+  std::array<std::string, 3> text_;
   int constants_ = 0;
 };
 
@@ -149,21 +169,24 @@ Source Design::source() const {
   const auto has_few_bits = [](const Fused::Operand& operand) {
     return size_of(operand.dtype) == 2;
   };
-  const int rows_unrolled = !loops()                           ? 0
-                            : op.reduces(op.domain.rank() - 1) ? 1
-                                                               : std::max(4 / vectors, 1);
+  const char* walk = !loops()                        ? "one_row"
+                     : op.reduced == 0               ? "run"
+                     : by_columns && knob("K_UP", 1) ? "up"
+                                                     : "down";
   // Those that lie within the row for every thread need no mask.
   const int64_t whole_vectors = segments == 1 && op.reduced != 0 ? length / team : 0;
-  return {"fused.cuh", "fused",
-          fmt::format("using Index = {};\nconstexpr bool approximates = {};\n"
-                      "constexpr int rank = {}, row_rank = {}, width = {}, vectors = {}, "
-                      "whole_vectors = {}, team = {}, threads = {}, rows_unrolled = {};\n"
-                      "constexpr int pointer_count = {}, operand_count = {}, constant_count = "
-                      "{};\n#define PROGRAM {}",
-                      is_large ? "i64" : "i32", std::ranges::any_of(op.outputs, has_few_bits),
-                      op.domain.rank(), row_rank, width, vectors, whole_vectors, team, threads,
-                      rows_unrolled, op.inputs.size() + op.outputs.size(), all_strides().size(),
-                      writer.constants(), writer.program())};
+  return {
+      "fused.cuh", "fused",
+      fmt::format(
+          "using Index = {};\nconstexpr bool approximates = {};\n#define WALK {}\n#define MINB {}\n"
+          "constexpr int rank = {}, row_rank = {}, width = {}, vectors = {}, "
+          "whole_vectors = {}, team = {}, threads = {}, rows_unrolled = {};\n"
+          "constexpr int pointer_count = {}, operand_count = {}, constant_count = "
+          "{};\n#define PROGRAM {}",
+          is_large ? "i64" : "i32", std::ranges::any_of(op.outputs, has_few_bits), walk,
+          by_columns ? knob("K_MINB", 2) : 1, op.domain.rank(), row_rank, width, vectors,
+          whole_vectors, team, threads, rows_unrolled, op.inputs.size() + op.outputs.size(),
+          all_strides().size(), writer.constants(), writer.program())};
 }
 
 }  // namespace tarn::cuda::fused

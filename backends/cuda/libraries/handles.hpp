@@ -17,14 +17,6 @@ std::shared_ptr<T> create(Status (*make)(T**), Status (*destroy)(T*)) {
   return {object, destroy};
 }
 
-/// 1 or 0, as the libraries take a scaling factor for tensors of that type.
-inline const void* factor(DType dtype, bool is_one) {
-  static constexpr std::array<float, 2> singles{0, 1};
-  static constexpr std::array<double, 2> doubles{0, 1};
-  if (dtype == DType::f64) return &doubles.at(is_one ? 1 : 0);
-  return &singles.at(is_one ? 1 : 0);
-}
-
 /// This thread's handle for the current GPU, `index`. The libraries do not let threads share one.
 /// Ask within `with_room`: a thread's first call allocates, perhaps during a capture.
 /// It passes to a later thread, because destroying it would spoil a capture on any other.

@@ -6,11 +6,18 @@
 
 namespace tarn::cuda {
 
-Prepared kernel_for(const Gpu& gpu, const Matmul& op);
-/// A pass without a layer's bias, sum or activation is a layer that has none.
-Prepared kernel_for(Backend& backend, const Gpu& gpu, const ConvolutionLayer& asked);
+/// Where kernels are tried out.
+struct Site {
+  Backend& backend;
+  const Gpu& gpu;
+};
 
-/// How many convolutions this process has tuned.
+Prepared cublas_product(const Site& site, const Matmul& op, bool has_bias);
+/// In the operator's own format, which its weight has too.
+Prepared cudnn_convolution(const Site& site, const ConvolutionLayer& layer);
+Prepared cudnn_attention(const Site& site, const FusedAttention& op);
+
+/// How many operators this process has tuned.
 int64_t tunings();
 
 }  // namespace tarn::cuda

@@ -1,3 +1,5 @@
+#include "backends/cuda/libraries/tuning.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -5,145 +7,167 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/cuda/libraries/cudnn_conv.hpp"
 #include "backends/cuda/libraries/handles.hpp"
-#include "backends/cuda/libraries/libraries.hpp"
 #include "core/src/files/disk_cache.hpp"
+#include "core/src/ops/rules.hpp"
 
 namespace tarn::cuda {
 namespace {
 
 std::atomic<int64_t> tuned = 0;
 
+constexpr float unusable = std::numeric_limits<float>::infinity();
+
 /// In every floating-point type, bytes of the one are a small number and of the other NaN.
 constexpr int small_byte = 0x11;
 constexpr int nan_byte = 0xff;
 
-/// Tensors and a stream for trying methods on.
+/// Tensors and a stream for trying an operator's kernels on.
 class TestBed {
  public:
-  TestBed(Backend& backend, const Gpu& gpu, const CudnnConv& convolution)
-      : backend_(backend),
-        gpu_(gpu.index),
-        convolution_(convolution),
-        dtype_(convolution.op().convolution.dtype),
-        accumulates_(convolution.op().accumulate),
-        sizes_(convolution.sizes()) {
-    for (const Role role : {x, weight, bias, y}) memory_[role] = try_allocate(sizes_[role]);
+  TestBed(const Site& site, const Op& op) : site_(site) {
+    const Signature types = signature(op, {});
+    types_ = types.inputs;
+    types_.push_back(types.outputs[0]);
+    for (const TensorType& type : types_) memory_.push_back(try_allocate(type.bytes()));
+    const auto* layer = std::get_if<ConvolutionLayer>(&op);
+    accumulates_ = layer != nullptr && layer->accumulate;
   }
 
-  /// Infinite if the method cannot be used.
-  float milliseconds(const CudnnConv::Method& method) const {
-    const std::shared_ptr<void> workspace = try_allocate(method.workspace_bytes);
-    const Buffers buffers{{memory_[x].get(), memory_[weight].get(), memory_[bias].get()},
-                          {memory_[y].get()},
-                          workspace.get(),
-                          stream_.get()};
-    float best = std::numeric_limits<float>::infinity();
-    if (workspace == nullptr || std::ranges::count(memory_, nullptr) > 0) return best;
-    fill(bias);
-    if (convolution_.run(method, buffers) != CUDNN_STATUS_SUCCESS ||
-        (method.fused && !last_is_nan()))
-      return best;
-    // Unless it accumulates, what y held must not matter.
-    fill(y);
-    if (convolution_.run(method, buffers) != CUDNN_STATUS_SUCCESS ||
-        (last_is_nan() ? !accumulates_ : accumulates_ && method.fused))
-      return best;
-
-    fill(none);
-    // As a graph, because with a small batch the cost of launching would hide the kernels' own.
-    const Work replay = backend_.record([&](Stream stream) {
-      Buffers recorded = buffers;
-      recorded.stream = stream;
-      for (int i = 0; i < 3; ++i) check_cudnn(convolution_.run(method, recorded));
-    });
-    for (int round = 0; round < 3; ++round) {
-      check(cudaEventRecord(start_.get(), stream_.get()), "time a convolution");
-      replay(stream_.get());
-      check(cudaEventRecord(end_.get(), stream_.get()), "time a convolution");
-      check(cudaEventSynchronize(end_.get()), "time a convolution");
-      float elapsed = 0;
-      check(cudaEventElapsedTime(&elapsed, start_.get(), end_.get()), "time a convolution");
-      best = std::min(best, elapsed);
+  /// It takes less care over a kernel that is plainly slower than `to_beat`.
+  float milliseconds(const Kernel& kernel, float to_beat) {
+    if (scratch_ == nullptr || kernel.scratch_bytes > scratch_bytes_) {
+      scratch_ = nullptr;
+      scratch_ = try_allocate(scratch_bytes_ = kernel.scratch_bytes);
     }
-    return best;
+    if (scratch_ == nullptr || std::ranges::count(memory_, nullptr) > 0) return unusable;
+    Buffers buffers{.out = {memory_.back().get()}, .scratch = scratch_.get()};
+    for (std::size_t i = 0; i + 1 < memory_.size(); ++i) buffers.in.at(i) = memory_[i].get();
+    const Work once = [&](Stream stream) {
+      buffers.stream = stream;
+      kernel.run(buffers);
+    };
+    try {
+      if (!treats_nan_rightly(once)) return unusable;
+    } catch (const Error&) {
+      return unusable;
+    }
+    fill(std::nullopt);
+    const float first = time(once);
+    if (first > 1.5F * to_beat + 0.05F) return first;
+    // As a graph, because with a small batch the cost of launching would hide the kernels' own.
+    const int repeats = first > 0.3F ? 1 : 3;
+    const Work replay = site_.backend.record([&](Stream stream) {
+      for (int i = 0; i < repeats; ++i) once(stream);
+    });
+    return std::min({time(replay), time(replay), time(replay)}) / static_cast<float>(repeats);
   }
 
  private:
-  enum Role : std::uint8_t { x, weight, bias, y, none };
-
   /// Null if the GPU has no room.
   std::shared_ptr<void> try_allocate(int64_t bytes) const {
     bytes = std::max<int64_t>(bytes, 1);
-    void* memory = backend_.allocate(bytes);
+    void* memory = site_.backend.allocate(bytes);
     if (memory == nullptr) {
-      empty_cache(gpu_);
-      memory = backend_.allocate(bytes);
+      empty_cache(site_.gpu.index);
+      memory = site_.backend.allocate(bytes);
     }
-    return {memory, [this](void* old) { backend_.release(old); }};
+    return {memory, [this](void* old) { site_.backend.release(old); }};
   }
 
-  void fill(Role spoilt) const {
-    for (const Role role : {x, weight, bias, y}) {
-      check(cudaMemsetAsync(memory_[role].get(), role == spoilt ? nan_byte : small_byte,
-                            sizes_[role], stream_.get()),
+  void fill(std::optional<std::size_t> spoilt) const {
+    for (std::size_t i = 0; i < memory_.size(); ++i) {
+      check(cudaMemsetAsync(memory_[i].get(), i == spoilt ? nan_byte : small_byte,
+                            types_[i].bytes(), stream_.get()),
             "fill memory");
     }
   }
 
-  bool last_is_nan() const {
-    return visit_dtype(dtype_, [&]<class T>(T value) {
-      const std::byte* last =
-          static_cast<const std::byte*>(memory_[y].get()) + sizes_[y] - sizeof value;
-      check(cudaMemcpyAsync(&value, last, sizeof value, cudaMemcpyDeviceToHost, stream_.get()),
-            "read a result");
-      check(cudaStreamSynchronize(stream_.get()), "try a convolution");
+  bool gives_nan(const Work& work, std::size_t spoilt) const {
+    fill(spoilt);
+    work(stream_.get());
+    return visit_dtype(types_.back().dtype, [&]<class T>(T value) {
+      const auto* end = static_cast<const std::byte*>(memory_.back().get()) + types_.back().bytes();
+      site_.backend.download(&value, end - sizeof value, sizeof value, stream_.get());
       return std::isnan(static_cast<double>(value));
     });
   }
 
-  Backend& backend_;
-  int gpu_;
-  const CudnnConv& convolution_;
-  DType dtype_;
+  /// A fused ReLU may lose a bias's NaN. What the result held must matter only if it accumulates.
+  bool treats_nan_rightly(const Work& work) const {
+    constexpr std::size_t bias = 2;
+    const std::size_t result = memory_.size() - 1;
+    return (result <= bias || gives_nan(work, bias)) && gives_nan(work, result) == accumulates_;
+  }
+
+  float time(const Work& work) const {
+    check(cudaEventRecord(start_.get(), stream_.get()), "time a kernel");
+    work(stream_.get());
+    check(cudaEventRecord(end_.get(), stream_.get()), "time a kernel");
+    check(cudaEventSynchronize(end_.get()), "time a kernel");
+    float elapsed = 0;
+    check(cudaEventElapsedTime(&elapsed, start_.get(), end_.get()), "time a kernel");
+    return elapsed;
+  }
+
+  const Site& site_;
+  /// The inputs, and then the result.
+  std::vector<TensorType> types_;
+  std::vector<std::shared_ptr<void>> memory_;
   bool accumulates_;
-  std::array<int64_t, 4> sizes_;
-  std::array<std::shared_ptr<void>, 4> memory_;
+  std::shared_ptr<void> scratch_;
+  int64_t scratch_bytes_ = 0;
   std::shared_ptr<CUstream_st> stream_ = create(cudaStreamCreate, cudaStreamDestroy);
   std::shared_ptr<CUevent_st> start_ = create(cudaEventCreate, cudaEventDestroy);
   std::shared_ptr<CUevent_st> end_ = create(cudaEventCreate, cudaEventDestroy);
 };
 
-std::string key_of(const Gpu& gpu, const ConvolutionLayer& op) {
-  std::string key = fmt::format("{}, cuDNN {}: {} {} {} {}", gpu.name, cudnn_version(),
-                                to_string(op), op.convolution.allow_tf32, op.bias, op.accumulate);
-  for (const Instruction& step : op.activation)
-    key += fmt::format(" {}", static_cast<int>(step.code));
-  return key;
+std::optional<Kernel> fastest(const Site& site, const Op& op, const Methods& methods,
+                              const std::vector<std::string>& names) {
+  TestBed bed(site, op);
+  std::optional<Kernel> best;
+  float least = unusable;
+  for (const std::string& name : names) {
+    std::optional<Kernel> kernel = methods.make(name);
+    const float time = kernel ? bed.milliseconds(*kernel, least) : unusable;
+    if (std::getenv("K_LOG"))
+      fmt::print(stderr, "  {} | {} {}\n", name, time * 1000, kernel ? kernel->scratch_bytes : -1);
+    if (time < least) std::tie(best, least) = std::pair(std::move(kernel), time);
+  }
+  if (std::getenv("K_LOG")) fmt::print(stderr, "TUNED {} {}\n", to_string(op), least * 1000);
+  return best;
+}
+
+std::optional<Kernel> tuned_kernel(const Site& site, const Op& op, const Leeway& leeway,
+                                   const Methods& methods) {
+  const DiskCache cache = DiskCache::of_user();
+  const std::string key = fmt::format("{}, {}: {} {} {}", site.gpu.name, methods.library,
+                                      to_string(op), leeway.allow_tf32, leeway.deterministic);
+  const std::string known = cache.find(key).value_or("");
+  std::optional<Kernel> kernel;
+  // A name from a file may come from another machine, so it must pass the test here.
+  if (!leeway.preferred.empty() && leeway.preferred != known)
+    kernel = fastest(site, op, methods, {leeway.preferred});
+  if (!kernel && !known.empty()) kernel = methods.make(known);
+  if (kernel) return kernel;
+  ++tuned;
+  kernel = fastest(site, op, methods, methods.list());
+  if (kernel) cache.keep(key, kernel->name);
+  return kernel;
 }
 
 }  // namespace
 
-CudnnConv::Method fastest_method(Backend& backend, const Gpu& gpu, const CudnnConv& convolution,
-                                 const std::vector<CudnnConv::Method>& methods) {
-  if (methods.size() == 1) return methods[0];
-  const DiskCache cache = DiskCache::of_user();
-  const std::string key = key_of(gpu, convolution.op());
-  const auto known =
-      std::ranges::find(methods, cache.find(key).value_or(""), &CudnnConv::Method::name);
-  if (known != methods.end()) return *known;
-
-  ++tuned;
-  const TestBed bed(backend, gpu, convolution);
-  std::vector<float> times;
-  times.reserve(methods.size());
-  for (const CudnnConv::Method& method : methods) times.push_back(bed.milliseconds(method));
-  // If there was no room to try any, this is the first, which leaves the activation to us.
-  const auto best = std::ranges::min_element(times);
-  const CudnnConv::Method& method = methods.at(best - times.begin());
-  if (std::isfinite(*best)) cache.keep(key, method.name());
-  return method;
+Prepared choose(const Site& site, Op op, const Methods& methods) {
+  const Leeway leeway = *leeway_of(op);
+  if (leeway.tune) {
+    if (std::optional<Kernel> kernel = tuned_kernel(site, op, leeway, methods)) return *kernel;
+  }
+  // Or there was no room to try any.
+  for (const std::string& name : methods.list()) {
+    if (std::optional<Kernel> kernel = methods.make(name)) return *kernel;
+  }
+  return Declined{methods.library + " has no kernel for it"};
 }
 
 int64_t tunings() { return tuned; }

@@ -17,32 +17,6 @@ constexpr int64_t tile_elements = 1024;
 constexpr int64_t longest_row = 1 << 16;
 constexpr int64_t most_parts = 64;
 
-std::span<int> arguments_of(Step& step) {
-  return std::span(step.instruction.arguments).first(argument_count(step.instruction.code));
-}
-
-/// The same program with the reduced axes last.
-Fused with_rows_last(Fused op) {
-  std::vector<int> order;
-  for (const bool reduced : {false, true}) {
-    for (int axis = 0; axis < op.domain.rank(); ++axis) {
-      if (op.reduces(axis) == reduced) order.push_back(axis);
-    }
-  }
-  const auto reorder = [&](Shape& values) {
-    const Shape old = values;
-    for (int axis = 0; axis < old.rank(); ++axis) values[axis] = old[order[axis]];
-  };
-  const int count = std::popcount(op.reduced);
-  op.reduced = ((std::uint64_t{1} << count) - 1) << (op.domain.rank() - count);
-  reorder(op.domain);
-  for (auto* operands : {&op.inputs, &op.outputs}) {
-    for (Fused::Operand& operand : *operands) reorder(operand.strides);
-  }
-  for (Shape& strides : op.positions) reorder(strides);
-  return op;
-}
-
 void choose_tile(Schedule& schedule) {
   const Shape& domain = schedule.op.domain;
   schedule.tile = Shape(domain.size(), 1);
@@ -159,8 +133,7 @@ class StepMaker {
   }
 
   int add_computation(Instruction instruction, Width width) {
-    const std::span arguments =
-        std::span(instruction.arguments).first(argument_count(instruction.code));
+    const std::span arguments = instruction.used();
     const DType from = steps_[arguments.back()].instruction.type;
     const bool in_f32 = register_type(instruction.type) == DType::f32 &&
                         register_type(from) == DType::f32 &&
@@ -195,13 +168,30 @@ class StepMaker {
   std::map<std::pair<int, Width>, int> spread_;
 };
 
+/// An output may be an input's own memory, so a result goes straight there only once every input
+/// that is laid out like it has been read for the last time.
+void protect_inputs(std::vector<Step>& steps) {
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i].stored_by < 0) continue;
+    const auto may_be_output = [&, &store = steps[steps[i].stored_by]](const Step& step) {
+      return step.kind == Kind::load && step.is_in_place && step.strides == store.strides;
+    };
+    for (const Step& later : std::span(steps).subspan(i + 1)) {
+      if (may_be_output(later) || std::ranges::any_of(later.instruction.used(), [&](int argument) {
+            return may_be_output(steps[argument]);
+          }))
+        steps[i].stored_by = -1;
+    }
+  }
+}
+
 /// Loads and what is spread from them keep registers of their own, so that they can stay for the
 /// next tile. Computed values reuse those that are free.
 void assign_registers(Schedule& schedule) {
   std::vector<Step>& steps = schedule.steps;
   std::vector<std::size_t> last_use(steps.size());
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    for (const int argument : arguments_of(steps[i])) last_use[argument] = i;
+    for (const int argument : steps[i].instruction.used()) last_use[argument] = i;
   }
   const auto bytes_of = [&](const Step& step) {
     const int64_t count =
@@ -216,7 +206,7 @@ void assign_registers(Schedule& schedule) {
   std::multimap<int64_t, int64_t> free;
   for (std::size_t i = 0; i < steps.size(); ++i) {
     Step& step = steps[i];
-    for (const int argument : arguments_of(step)) {
+    for (const int argument : step.instruction.used()) {
       if (last_use[argument] != i || !is_shared(steps[argument])) continue;
       free.emplace(bytes_of(steps[argument]), steps[argument].register_at);
       // It may be an argument twice.
@@ -260,27 +250,25 @@ void assign_prefetches(std::vector<Step>& steps) {
 std::optional<Schedule> Schedule::of(const Fused& asked, const Arithmetic& arithmetic) {
   Schedule schedule{asked.simplified()};
   Fused& op = schedule.op;
-  const bool sums_across =
-      std::ranges::count(op.program, Opcode::sum_across, &Instruction::code) > 0;
   const int64_t row_length = reduced_shape(op.domain, ~op.reduced).elements();
   const bool has_rows = op.reduces(op.domain.rank() - 1) && row_length <= longest_row;
-  if (!has_rows && (sums_across || op.reads_reductions())) return std::nullopt;
+  if (!has_rows && (sums_across(op) || op.reads_reductions())) return std::nullopt;
   if (has_rows) {
-    op = with_rows_last(std::move(op));
+    op = reordered(op, [&](int axis) { return op.reduces(axis); });
     schedule.row_length = row_length;
   }
   choose_tile(schedule);
   order_tiles(schedule, has_rows ? ~op.reduced : op.reduced,
-              has_rows ? sums_across : op.reduced != 0);
+              has_rows ? sums_across(op) : op.reduced != 0);
 
   StepMaker maker(schedule, arithmetic);
   const std::vector<bool> is_uniform = op.uniform();
   std::vector<int> values;
   for (Instruction instruction : op.program) {
-    for (int& argument : std::span(instruction.arguments).first(argument_count(instruction.code)))
-      argument = values[argument];
+    for (int& argument : instruction.used()) argument = values[argument];
     values.push_back(maker.add(instruction, is_uniform[values.size()]));
   }
+  if (op.reduced == 0) protect_inputs(schedule.steps);
   assign_registers(schedule);
   assign_prefetches(schedule.steps);
   return schedule;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "tarn/ops.hpp"
 
@@ -41,6 +42,8 @@ struct Kernel {
   /// Does now what the first `run` would otherwise do, such as compiling. A model's kernels do
   /// this side by side.
   std::function<void()> warm_up{};
+  /// The one in which it takes a convolution's weight unpacked, or gives that weight's gradient.
+  MemoryFormat weight_format = MemoryFormat::channels_first;
 };
 
 /// Why a backend will not run a valid operator.
@@ -56,6 +59,12 @@ using Work = std::function<void(Stream)>;
 /// Memory and kernels for one piece of hardware. Any thread may call any method.
 class Backend {
  public:
+  struct Task {
+    Work work;
+    /// The positions of the earlier tasks that it must wait for.
+    std::vector<std::size_t> after{};
+  };
+
   virtual ~Backend() = default;
 
   /// The hardware and libraries, in a line.
@@ -90,6 +99,8 @@ class Backend {
   /// `work` in the form that is cheapest to repeat, such as a CUDA graph. It has run once before,
   /// and only runs kernels, always on the same buffers.
   virtual Work record(Work work) { return work; }
+  /// Likewise for tasks, which it may run side by side. By default it records them in order.
+  virtual Work record_tasks(std::vector<Task> tasks);
 };
 
 /// A backend on ordinary memory. Its `prepare` runs Fill and Copy, and declines the rest.

@@ -6,6 +6,7 @@
 #include <string>
 #include <variant>
 
+#include "tarn/ops/attention.hpp"
 #include "tarn/ops/convolution.hpp"
 #include "tarn/ops/copy.hpp"
 #include "tarn/ops/fused.hpp"
@@ -15,8 +16,8 @@
 
 namespace tarn {
 
-using Op = std::variant<Fill, Copy, Fused, Matmul, Convolution, ConvolutionLayer, Pool,
-                        PoolBackward, Gather, ScatterAdd>;
+using Op = std::variant<Fill, Copy, Fused, Matmul, MatmulLayer, FusedAttention, Convolution,
+                        ConvolutionLayer, Pool, PoolBackward, Gather, ScatterAdd>;
 
 /// The operator in a few words, for messages.
 std::string to_string(const Op& op);

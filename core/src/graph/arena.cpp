@@ -52,9 +52,8 @@ class Gaps {
   int64_t size_ = 0;
 };
 
-}  // namespace
-
-void lay_out_arena(Code& code) {
+/// A buffer's memory is free `delay` launches after its last use.
+int64_t place_buffers(Code& code, std::size_t delay) {
   const auto each_buffer = [&](std::size_t i, const auto& visit) {
     const Launch& launch = code.launches[i];
     std::set<BufferId> ids;
@@ -80,11 +79,26 @@ void lay_out_arena(Code& code) {
       if (!is_placed[id]) buffer.position = gaps.take(bytes);
       is_placed[id] = true;
     });
-    each_buffer(i, [&](BufferId id, Buffer& buffer, int64_t bytes) {
-      if (last_use[id] == i) gaps.give_back(buffer.position, bytes);
+    if (i < delay) continue;
+    each_buffer(i - delay, [&](BufferId id, Buffer& buffer, int64_t bytes) {
+      if (last_use[id] == i - delay) gaps.give_back(buffer.position, bytes);
     });
   }
-  code.arena_bytes = gaps.size();
+  return gaps.size();
+}
+
+}  // namespace
+
+void lay_out_arena(Code& code) {
+  // A launch that reuses memory must wait for all that used it before. A replay runs independent
+  // launches side by side, so it is worth a little more memory to put that off.
+  const int64_t least = place_buffers(code, 0);
+  const int64_t allowed = least + least / 16 + (int64_t{16} << 20);
+  code.arena_bytes = least;
+  for (std::size_t delay = code.replays ? 64 : 0; delay > 0; delay /= 2) {
+    code.arena_bytes = place_buffers(code, delay / 2);
+    if (code.arena_bytes <= allowed) break;
+  }
 }
 
 }  // namespace tarn

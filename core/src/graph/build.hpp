@@ -2,20 +2,30 @@
 
 // From a graph to code. The passes come in the order in which they run.
 
+#include <map>
+
 #include "core/src/graph/program.hpp"
 
 namespace tarn {
 
 class SharedConstants;
 
+/// The names of tuned kernels, by the words for their operators.
+using Choices = std::map<std::string, std::string>;
+
 struct BuildOptions {
   /// Lets backends choose formats and time their kernels, which pays for a whole model.
   bool tune = false;
   bool allow_tf32 = false;
+  bool deterministic = true;
   /// Without the constants' values, the code cannot run.
   bool with_values = true;
   /// Lets programs for other input sizes use the same packed weights.
   SharedConstants* shared = nullptr;
+  /// Those that it holds are asked for again, and new ones are added.
+  Choices* choices = nullptr;
+  /// Builds it to be recorded and replayed, which only pays on a GPU.
+  bool replays = false;
 };
 
 /// Takes batch norm into the convolution before it, where that is about as accurate.
@@ -24,6 +34,8 @@ void fold_norms(Graph& graph);
 void fold_constants(Graph& graph, bool with_values);
 /// Moves a residual add and an activation into the convolution before them.
 void absorb_epilogues(Graph& graph);
+/// Repeats cheap arithmetic for a late reader, where that saves a pass over memory.
+void recompute(Graph& graph);
 /// Groups neighbouring arithmetic into Fused programs.
 void fuse(Graph& graph);
 

@@ -5,11 +5,15 @@
 #include <thread>
 
 #include "core/src/graph/apply.hpp"
+#include "core/src/graph/hazards.hpp"
 #include "core/src/graph/shared_constants.hpp"
 #include "core/src/planner.hpp"
 
 namespace tarn {
 namespace {
+
+/// With fewer, the copies in and out of a graph's fixed buffers cost more than the launches save.
+constexpr std::size_t fewest_replayed_launches = 8;
 
 /// A dense copy of its own, since later changes to the model's memory must not reach the program.
 Tensor copy_on(const Device& device, const Tensor& values, const TensorType& type) {
@@ -112,22 +116,81 @@ void Emitter::copy(const Stored& from, const Stored& to) {
          {from}, {to});
 }
 
-void Emitter::launch(const Plan& plan, const std::vector<Stored>& inputs,
-                     const std::vector<Stored>& outputs) {
-  launch(
-      plan.kernel(), [plan](const Buffers& buffers) { plan.data().kernel.run(buffers); }, inputs,
-      outputs);
+std::variant<Plan, Declined> Emitter::try_plan(Op op) const {
+  Leeway* leeway = leeway_of(op);
+  if (leeway == nullptr) return device.try_plan(op);
+  *leeway = {options.tune, options.allow_tf32, options.deterministic};
+  if (options.choices == nullptr || device.backend().is_host()) return device.try_plan(op);
+  std::string& choice = (*options.choices)[to_string(op)];
+  leeway->preferred = choice;
+  auto answer = device.try_plan(op);
+  if (const auto* plan = std::get_if<Plan>(&answer))
+    choice = plan->kernel().substr(plan->kernel().find(':') + 1);
+  return answer;
+}
+
+bool Emitter::redirect(const Stored& from, const Stored& to) {
+  const auto found = makers_.find(*from.buffer);
+  // Vector kernels and libraries want their tensors aligned.
+  if (found == makers_.end() || to.address().bytes % 16 != 0) return false;
+  Maker& maker = *found->second;
+  std::vector<Address>& addresses = code.launches[maker.launch].outputs;
+  const auto output =
+      std::ranges::find(addresses, *from.buffer, &Address::buffer) - addresses.begin();
+  const std::optional<Strided> moved = followed(maker.outputs[output], from.layout, to.layout);
+  if (!moved) return false;
+  std::vector<Strided> outputs = maker.outputs;
+  outputs[output] = *moved;
+  const auto answer = try_plan(maker.op_for(outputs));
+  const auto* plan = std::get_if<Plan>(&answer);
+  if (plan == nullptr || plan->is_last_resort()) return false;
+  maker.outputs = outputs;
+  addresses[output] = to.address();
+  set_plan(maker.launch, *plan);
+  makers_.erase(found);
+  return true;
+}
+
+void Emitter::move(const HeldRef& value, const Stored& to) {
+  const Stored from = as_it_is(*value);
+  // The two holders are `value` and `from`.
+  if (from.buffer.use_count() == 2 && from.dtype == to.dtype && redirect(from, to))
+    value->forms[0] = to;
+  else
+    copy(from, to);
+}
+
+void Emitter::set_plan(std::size_t launch, const Plan& plan) {
+  Launch& own = code.launches[launch];
+  own.kernel = plan.kernel();
+  own.run = [plan](const Buffers& buffers) { plan.data().kernel.run(buffers); };
+  own.plan = plan;
+  own.scratch.reset();
   if (plan.scratch_bytes() > 0)
-    code.launches.back().scratch = allocate({{plan.scratch_bytes()}, DType::u8}).address();
-  if (plan.data().kernel.warm_up) warm_ups_.push_back(plan.data().kernel.warm_up);
+    own.scratch = allocate({{plan.scratch_bytes()}, DType::u8}).address();
+}
+
+void Emitter::launch(const Plan& plan, const std::vector<Stored>& inputs,
+                     const std::vector<Stored>& outputs, OpForOutputs op_for) {
+  launch("", nullptr, inputs, outputs);
+  set_plan(code.launches.size() - 1, plan);
+  if (!op_for) return;
+  const auto maker =
+      std::make_shared<Maker>(Maker{code.launches.size() - 1, std::move(op_for), {}});
+  for (const Stored& output : outputs) {
+    maker->outputs.push_back(output.layout);
+    makers_[*output.buffer] = maker;
+  }
 }
 
 void Emitter::launch(std::string name, std::function<void(const Buffers&)> run,
                      const std::vector<Stored>& inputs, const std::vector<Stored>& outputs) {
   Launch& added = code.launches.emplace_back(
       Launch{std::move(name), AtPlace::current(), std::move(run), {}, {}});
-  for (const Stored& input : inputs) added.inputs.push_back(input.address());
-  for (const Stored& output : outputs) added.outputs.push_back(output.address());
+  for (const Stored& input : inputs)
+    makers_.erase(added.inputs.emplace_back(input.address()).buffer);
+  for (const Stored& output : outputs)
+    makers_.erase(added.outputs.emplace_back(output.address()).buffer);
 }
 
 void Emitter::add_output(Held& value) {
@@ -143,10 +206,34 @@ void Emitter::add_output(Held& value) {
   code.outputs.push_back(value.type);
 }
 
-Code Emitter::finish() && {
+void Emitter::update_in_place(BufferId input, BufferId result, const TensorType& type) {
+  if (may_overwrite(code, input, result)) return rename_buffer(code, result, input);
+  code.buffers[result] = {.bytes = type.bytes()};
+  const auto whole = [&](BufferId id) {
+    return Stored{std::make_shared<const BufferId>(id), type.dtype, Strided::dense(type)};
+  };
+  copy(whole(result), whole(input));
+}
+
+Code Emitter::finish(const std::vector<std::size_t>& updated) && {
+  const auto count = std::ssize(updated);
+  for (BufferId id = 0, end = code.buffers.size(); id < end; ++id) {
+    if (code.buffers[id].home != Buffer::Home::output) continue;
+    const int64_t position = code.buffers[id].position;
+    code.buffers[id].position -= count;
+    // The inputs' buffers come first.
+    if (position < count) update_in_place(updated[position], id, code.outputs[position]);
+  }
+  code.outputs.erase(code.outputs.begin(), code.outputs.begin() + count);
+  code.replays &= code.launches.size() >= fewest_replayed_launches;
   lay_out_arena(code);
   if (!options.with_values) return std::move(code);
-  run_side_by_side(warm_ups_);
+  std::vector<std::function<void()>> warm_ups;
+  for (const Launch& each : code.launches) {
+    if (each.plan && each.plan->data().kernel.warm_up)
+      warm_ups.push_back(each.plan->data().kernel.warm_up);
+  }
+  run_side_by_side(warm_ups);
   // The constants were made on the default stream, and serve every other.
   if (std::ranges::count(code.buffers, Buffer::Home::constant, &Buffer::home) > 0)
     device.synchronize();

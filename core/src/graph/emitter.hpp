@@ -4,7 +4,6 @@
 // needs another.
 
 #include "core/src/graph/build.hpp"
-#include "tarn/plan.hpp"
 
 namespace tarn {
 
@@ -29,10 +28,15 @@ struct Held {
 
 using HeldRef = std::shared_ptr<Held>;
 
+/// An operator that can write its outputs with any strides, given those.
+using OpForOutputs = std::function<Op(const std::vector<Strided>& outputs)>;
+
 class Emitter {
  public:
   Emitter(const Device& on, const BuildOptions& given)
-      : device(on.on_stream(nullptr)), options(given) {}
+      : device(on.on_stream(nullptr)), options(given) {
+    code.replays = given.replays && !on.backend().is_host();
+  }
 
   Stored add_input(const TensorType& type, const Shape& strides);
   Stored allocate(const TensorType& type) { return allocate(type.dtype, Strided::dense(type)); }
@@ -47,26 +51,46 @@ class Emitter {
   /// As the plan takes its second input.
   Stored packed(Held& weight, const Plan& plan);
 
+  /// With the leeway that the options give.
+  std::variant<Plan, Declined> try_plan(Op op) const;
+
   void copy(const Stored& from, const Stored& to);
+  /// Likewise, but if it can, it has the value's maker write there in the first place.
+  void move(const HeldRef& value, const Stored& to);
+  /// `op_for` lets `move` do that.
   void launch(const Plan& plan, const std::vector<Stored>& inputs,
-              const std::vector<Stored>& outputs);
+              const std::vector<Stored>& outputs, OpForOutputs op_for = {});
   void launch(std::string name, std::function<void(const Buffers&)> run,
               const std::vector<Stored>& inputs, const std::vector<Stored>& outputs);
 
   /// Makes the value the code's next output, in its type's format.
   void add_output(Held& value);
-  Code finish() &&;
+  /// `updated` is as in Graph.
+  Code finish(const std::vector<std::size_t>& updated) &&;
 
   const Device device;
   const BuildOptions options;
   Code code;
+  /// As in Surroundings.
+  std::optional<MemoryFormat> usual_format;
 
  private:
+  /// A launch that could write elsewhere.
+  struct Maker {
+    std::size_t launch;
+    OpForOutputs op_for;
+    std::vector<Strided> outputs;
+  };
+
+  void set_plan(std::size_t launch, const Plan& plan);
+  bool redirect(const Stored& from, const Stored& to);
+  void update_in_place(BufferId input, BufferId result, const TensorType& type);
   Stored add_buffer(Buffer buffer, DType dtype, Strided layout);
   /// `make` is called only if the build has values.
   Stored add_constant(const TensorType& type, const std::function<Tensor()>& make);
 
-  std::vector<std::function<void()>> warm_ups_;
+  /// By the buffers that they wrote, until something reads one.
+  std::map<BufferId, std::shared_ptr<Maker>> makers_;
   int64_t input_count_ = 0;
 };
 

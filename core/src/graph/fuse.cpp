@@ -13,7 +13,7 @@
 namespace tarn {
 namespace {
 
-constexpr std::size_t most_nodes = 64;
+constexpr std::size_t most_nodes = 128;
 
 struct Group {
   Shape domain;
@@ -163,8 +163,36 @@ class Fuser {
   std::vector<Node> emitted_;
 };
 
+/// A reduction takes in the work on its rows that comes before it, if nothing else needs that.
+void absorb_row_work(Graph& graph) {
+  const std::vector<int> readers = graph.count_readers();
+  const std::vector<Node*> makers = graph.makers();
+  for (Node& node : graph.nodes) {
+    const Fused* op = node.op<Fused>();
+    if (op == nullptr || op->reduced == 0) continue;
+    for (const ValueId id : std::vector(node.inputs)) {
+      const Node* maker = makers[id];
+      const Fused* early = maker != nullptr ? maker->op<Fused>() : nullptr;
+      const auto is_own = [&](ValueId made) {
+        return readers[made] == 1 && std::ranges::count(node.inputs, made) == 1;
+      };
+      if (early != nullptr && early->reduced == 0 && early->positions.empty() &&
+          early->domain == reduced_shape(op->domain, op->reduced) &&
+          std::ranges::all_of(maker->outputs, is_own) &&
+          node.inputs.size() + maker->inputs.size() <= Fused::most_inputs / 2) {
+        node = merged(std::array<const Node*, 2>{maker, &node}, op->domain, op->reduced,
+                      node.outputs, graph);
+        op = node.op<Fused>();
+      }
+    }
+  }
+}
+
 }  // namespace
 
-void fuse(Graph& graph) { graph.nodes = Fuser(graph).fused_nodes(); }
+void fuse(Graph& graph) {
+  graph.nodes = Fuser(graph).fused_nodes();
+  absorb_row_work(graph);
+}
 
 }  // namespace tarn

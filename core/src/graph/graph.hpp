@@ -69,6 +69,8 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
+  /// The inputs, by position, that the first outputs overwrite.
+  std::vector<std::size_t> updated;
   std::vector<NormNote> norms;
   std::vector<IndexCheck> checks;
 

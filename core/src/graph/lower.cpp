@@ -47,7 +47,11 @@ HeldRef lower_assemble(const Assemble& assemble, const Values& parts, const Tens
   for (std::size_t i = 0; i < parts.size(); ++i) {
     Stored target = whole;
     for (const Slice& slice : assemble.parts[i]) target.layout = sliced(target.layout, slice);
-    emitter.copy(emitter.as_it_is(*parts[i]), target);
+    // The filler would overwrite what an earlier launch had put there.
+    if (assemble.filler)
+      emitter.copy(emitter.as_it_is(*parts[i]), target);
+    else
+      emitter.move(parts[i], target);
   }
   return held(type, whole);
 }
@@ -72,18 +76,19 @@ HeldRef lower_callback(const Callback& callback, const Values& inputs, const Ten
     Tensor::borrow(buffers.out[0], result, here).copy_from(function(arguments)[0]);
   };
   emitter.launch(callback.name, std::move(run), operands, {target});
-  emitter.code.only_kernels = false;
+  // A module may allocate or wait.
+  emitter.code.replays = false;
   return held(type, target);
 }
 
 /// The plan, unless the operator would do better in parts: fast backends come first, then its
 /// decomposition, and only then the last resort.
-std::optional<Plan> plan_unless_in_parts(const Op& op, const Op& unplaced, const Device& device) {
-  auto answer = device.try_plan(op);
+std::optional<Plan> plan_unless_in_parts(const Op& op, const Op& unplaced, const Emitter& emitter) {
+  auto answer = emitter.try_plan(op);
   auto* plan = std::get_if<Plan>(&answer);
   if (plan != nullptr && !plan->is_last_resort()) return std::move(*plan);
   if (decomposition_of(unplaced, plan == nullptr)) return std::nullopt;
-  if (plan == nullptr) throw_declined(device, op, std::get<Declined>(answer));
+  if (plan == nullptr) throw_declined(emitter.device, op, std::get<Declined>(answer));
   return std::move(*plan);
 }
 
@@ -111,36 +116,37 @@ Stored weight_for(const Plan& plan, Held& weight, Emitter& emitter) {
                                  : emitter.dense(weight, plan.inputs()[1].format);
 }
 
-Values lower_strided(const Op& op, const Values& inputs, const Types& types, Emitter& emitter) {
-  Values operands = inputs;
-  const auto* fused = std::get_if<Fused>(&op);
-  LaidOut laid_out = fused != nullptr ? lay_out(*fused, operands, types, emitter)
-                                      : lay_out(std::get<Matmul>(op), operands, types[0], emitter);
-  const std::optional<Plan> plan = plan_unless_in_parts(laid_out.op, op, emitter.device);
+Values lower_strided(const Op& op, LaidOut laid_out, const Values& inputs, const Types& types,
+                     Emitter& emitter) {
+  const std::optional<Plan> plan =
+      plan_unless_in_parts(laid_out.op_for(laid_out.outputs), op, emitter);
   if (!plan) return lower_in_parts(op, inputs, emitter);
-  if (laid_out.inputs.size() < operands.size())
-    laid_out.inputs.push_back(weight_for(*plan, *operands[1], emitter));
+  if (laid_out.weight != nullptr)
+    laid_out.inputs.insert(laid_out.inputs.begin() + 1,
+                           weight_for(*plan, *laid_out.weight, emitter));
   std::vector<Stored> outputs;
   Values results;
   for (const TensorType& type : types)
     results.push_back(held(type, outputs.emplace_back(emitter.allocate(
                                      type.dtype, laid_out.outputs[outputs.size()]))));
-  emitter.launch(*plan, laid_out.inputs, outputs);
+  emitter.launch(*plan, laid_out.inputs, outputs,
+                 laid_out.outputs_may_move ? laid_out.op_for : nullptr);
   return results;
 }
 
 /// Any other operator takes dense tensors, in the formats that its plan gives.
 Values lower_dense(const Op& op, const Values& inputs, const Types& types, Emitter& emitter) {
   Surroundings around{format_of(*inputs[0]), inputs.size() > 1 ? inputs[1]->made_in : std::nullopt,
-                      emitter.options.tune, emitter.options.tune, emitter.options.allow_tf32};
+                      emitter.options.tune, emitter.usual_format};
   if (!around.free_format) {
     // Copying into another format is better than falling to a slow kernel.
-    const auto as_it_lies = emitter.device.try_plan(placed(op, around));
+    const auto as_it_lies = emitter.try_plan(placed(op, around));
     around.free_format =
         !std::holds_alternative<Plan>(as_it_lies) || std::get<Plan>(as_it_lies).is_last_resort();
   }
-  const std::optional<Plan> plan = plan_unless_in_parts(placed(op, around), op, emitter.device);
+  const std::optional<Plan> plan = plan_unless_in_parts(placed(op, around), op, emitter);
   if (!plan) return lower_in_parts(op, inputs, emitter);
+  if (plan->data().kernel.rearranged) emitter.usual_format = plan->inputs()[0].format;
 
   std::vector<Stored> operands;
   for (const TensorType& type : plan->inputs()) {
@@ -192,10 +198,9 @@ Values lower_node(const Node::Action& action, const Values& inputs, const Types&
                   return input->type.bytes() == 0;
                 }))
               return lower_empty(types, emitter);
-            const bool has_strides =
-                std::holds_alternative<Fused>(op) || std::holds_alternative<Matmul>(op);
-            return has_strides ? lower_strided(op, inputs, types, emitter)
-                               : lower_dense(op, inputs, types, emitter);
+            std::optional<LaidOut> laid_out = lay_out(op, inputs, types, emitter);
+            return laid_out ? lower_strided(op, *std::move(laid_out), inputs, types, emitter)
+                            : lower_dense(op, inputs, types, emitter);
           }},
       action);
 }
@@ -237,17 +242,20 @@ Code build(Graph graph, const std::vector<Shape>& input_strides, const Device& d
   graph.remove_dead_nodes();
   absorb_epilogues(graph);
   graph.remove_dead_nodes();
+  recompute(graph);
+  graph.remove_dead_nodes();
   fuse(graph);
 
   Emitter emitter(device, options);
   emitter.code.checks = graph.checks;
+  const std::vector<std::size_t> updated = graph.updated;
   Values inputs;
   for (const ValueId id : graph.inputs)
     inputs.push_back(
         held(graph.types[id], emitter.add_input(graph.types[id], input_strides[inputs.size()])));
   for (const HeldRef& output : lower_graph(std::move(graph), std::move(inputs), emitter))
     emitter.add_output(*output);
-  return std::move(emitter).finish();
+  return std::move(emitter).finish(updated);
 }
 
 }  // namespace tarn

@@ -24,8 +24,7 @@ Node merged(std::span<const Node* const> nodes, const Shape& domain, std::uint64
     const Fused& part = *node->op<Fused>();
     std::vector<int> numbers;
     for (Instruction instruction : part.program) {
-      for (int& argument : std::span(instruction.arguments).first(argument_count(instruction.code)))
-        argument = numbers[argument];
+      for (int& argument : instruction.used()) argument = numbers[argument];
       if (instruction.code == Opcode::sum && part.reduced != reduced)
         instruction.code = Opcode::sum_across;
       if (instruction.code == Opcode::position) {

@@ -4,20 +4,15 @@
 #include <chrono>
 
 #include "core/src/graph/apply.hpp"
+#include "core/src/graph/hazards.hpp"
 #include "core/src/scratch.hpp"
 
 namespace tarn {
 namespace {
 
-/// With fewer, the copies in and out of a graph's fixed buffers cost more than the launches save.
-constexpr std::size_t fewest_graph_launches = 8;
 constexpr std::size_t most_idle_workspaces = 16;
 
 }  // namespace
-
-Program::Program(Code code, bool replays)
-    : code_(std::move(code)),
-      replays_(replays && code_.only_kernels && code_.launches.size() >= fewest_graph_launches) {}
 
 Tensors Program::new_outputs(const Device& device) const {
   Tensors outputs;
@@ -26,7 +21,7 @@ Tensors Program::new_outputs(const Device& device) const {
   return outputs;
 }
 
-void Program::launch(const Launch& launch, const Frame& frame, Stream stream) const {
+Buffers Program::buffers_of(const Launch& launch, const Frame& frame, Stream stream) const {
   const auto pointer = [&](const Address& address) {
     const Buffer& buffer = code_.buffers[address.buffer];
     switch (buffer.home) {
@@ -44,11 +39,26 @@ void Program::launch(const Launch& launch, const Frame& frame, Stream stream) co
     buffers.in.at(i) = pointer(launch.inputs[i]);
   for (std::size_t i = 0; i < launch.outputs.size(); ++i)
     buffers.out.at(i) = pointer(launch.outputs[i]);
-  launch.run(buffers);
+  return buffers;
 }
 
 void Program::launch_all(const Frame& frame, Stream stream) const {
-  for (const Launch& each : code_.launches) launch(each, frame, stream);
+  for (const Launch& each : code_.launches) each.run(buffers_of(each, frame, stream));
+}
+
+Work Program::record(const Frame& frame, const Device& device) const {
+  std::vector<Backend::Task> tasks;
+  for (std::vector<std::size_t>& after : predecessors(code_)) {
+    const Launch& launch = code_.launches[tasks.size()];
+    const auto work = [run = launch.run,
+                       fixed = buffers_of(launch, frame, nullptr)](Stream stream) {
+      Buffers buffers = fixed;
+      buffers.stream = stream;
+      run(buffers);
+    };
+    tasks.push_back({work, std::move(after)});
+  }
+  return device.backend().record_tasks(std::move(tasks));
 }
 
 /// Copies through a workspace that has been used on this stream only, so its work stays in order.
@@ -72,8 +82,7 @@ void Program::replay(const Frame& call, const Device& device) const {
     workspace.replay(device.stream());
   } else {
     launch_all(frame, device.stream());
-    workspace.replay =
-        device.backend().record([this, &frame](Stream stream) { launch_all(frame, stream); });
+    workspace.replay = record(frame, device);
   }
   for (std::size_t i = 0; i < call.outputs.size(); ++i) call.outputs[i].copy_from(frame.outputs[i]);
 
@@ -84,20 +93,23 @@ void Program::replay(const Frame& call, const Device& device) const {
 
 Tensors Program::run(const Tensors& inputs, const Device& device) const {
   Frame frame{inputs, new_outputs(device), nullptr};
-  if (replays_) {
+  if (code_.replays) {
     replay(frame, device);
   } else {
     frame.arena = device.allocate(code_.arena_bytes);
     launch_all(frame, device.stream());
   }
-  const std::size_t results = frame.outputs.size() - code_.checks.size();
+  return checked(std::move(frame.outputs));
+}
+
+Tensors Program::checked(Tensors outputs) const {
+  const std::size_t results = outputs.size() - code_.checks.size();
   for (std::size_t i = 0; i < code_.checks.size(); ++i) {
     const IndexCheck& check = code_.checks[i];
-    at_place(check.place,
-             [&] { check_extremes(frame.outputs[results + i], check.least, check.most); });
+    at_place(check.place, [&] { check_extremes(outputs[results + i], check.least, check.most); });
   }
-  frame.outputs.resize(results);
-  return std::move(frame.outputs);
+  outputs.resize(results);
+  return outputs;
 }
 
 std::vector<double> Program::profile(const Tensors& inputs, const Device& device, int runs) const {
@@ -110,7 +122,7 @@ std::vector<double> Program::profile(const Tensors& inputs, const Device& device
   for (int run = 0; run < std::max(runs, 1); ++run) {
     for (std::size_t i = 0; i < times.size(); ++i) {
       const auto start = Clock::now();
-      launch(code_.launches[i], frame, device.stream());
+      code_.launches[i].run(buffers_of(code_.launches[i], frame, device.stream()));
       device.synchronize();
       times[i].push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
     }

@@ -6,6 +6,7 @@
 
 #include "core/src/graph/graph.hpp"
 #include "core/src/threads.hpp"
+#include "tarn/plan.hpp"
 
 namespace tarn {
 
@@ -34,6 +35,8 @@ struct Launch {
   std::vector<Address> inputs;
   std::vector<Address> outputs;
   std::optional<Address> scratch{};
+  /// Unless it packs a weight or calls a module.
+  std::optional<Plan> plan{};
 };
 
 struct Code {
@@ -43,8 +46,8 @@ struct Code {
   std::vector<Buffer> buffers;
   std::vector<Launch> launches;
   int64_t arena_bytes = 0;
-  /// False if a launch calls back into a module, which may allocate or wait.
-  bool only_kernels = true;
+  /// Whether a GPU runs it as a recorded graph, on dense copies of the inputs.
+  bool replays = false;
 };
 
 /// Places the buffers so that each reuses memory that earlier ones are done with.
@@ -53,8 +56,7 @@ void lay_out_arena(Code& code);
 /// It is immutable: threads share it, and each call borrows a workspace of its own.
 class Program {
  public:
-  /// With `replays`, a GPU runs it as a recorded graph, on dense copies of the inputs.
-  Program(Code code, bool replays);
+  explicit Program(Code code) : code_(std::move(code)) {}
 
   const Code& code() const { return code_; }
 
@@ -63,7 +65,6 @@ class Program {
   /// The median microseconds of each launch, from its start until the device is idle.
   std::vector<double> profile(const Tensors& inputs, const Device& device, int runs) const;
 
- private:
   /// The memory of one call.
   struct Frame {
     Tensors inputs;
@@ -71,6 +72,15 @@ class Program {
     std::shared_ptr<void> arena;
   };
 
+  // The parts of `run`, for a caller that keeps frames of its own.
+  Tensors new_outputs(const Device& device) const;
+  void launch_all(const Frame& frame, Stream stream) const;
+  /// It must have run once. The result holds on to no memory of the frame.
+  Work record(const Frame& frame, const Device& device) const;
+  /// Throws if an index was out of range, and otherwise gives the graph's own outputs.
+  Tensors checked(Tensors outputs) const;
+
+ private:
   /// A frame that stays put, and the recording that runs on it.
   struct Workspace {
     Stream stream;
@@ -78,13 +88,10 @@ class Program {
     Work replay;
   };
 
-  Tensors new_outputs(const Device& device) const;
-  void launch(const Launch& launch, const Frame& frame, Stream stream) const;
-  void launch_all(const Frame& frame, Stream stream) const;
+  Buffers buffers_of(const Launch& launch, const Frame& frame, Stream stream) const;
   void replay(const Frame& call, const Device& device) const;
 
   Code code_;
-  bool replays_;
   mutable ForkSafe<> mutex_;
   /// The most recently used first.
   mutable std::list<Workspace> idle_;

@@ -1,8 +1,6 @@
 #include "core/src/graph/strided_ops.hpp"
 
 #include <algorithm>
-#include <numeric>
-#include <ranges>
 
 namespace tarn {
 namespace {
@@ -16,25 +14,6 @@ bool is_full(const Strided& layout) {
     if (layout.shape[axis] > 1 && layout.strides[axis] == 0) return false;
   }
   return true;
-}
-
-/// The axes that are longer than 1, from the outermost in memory to the innermost.
-std::vector<int> order_of(const Strided& layout) {
-  std::vector<int> order;
-  for (int axis = 0; axis < layout.shape.rank(); ++axis) {
-    if (layout.shape[axis] != 1) order.push_back(axis);
-  }
-  std::ranges::sort(order, {},
-                    [&](int axis) { return std::pair(-std::abs(layout.strides[axis]), axis); });
-  return order;
-}
-
-Strided dense_in(const Shape& shape, const std::vector<int>& order) {
-  Strided layout{shape, TensorType{shape}.strides()};
-  int64_t step = 1;
-  for (const int axis : std::views::reverse(order))
-    layout.strides[axis] = std::exchange(step, step * shape[axis]);
-  return layout;
 }
 
 /// `[batch, rows, columns]`, if a library can take the value as it lies.
@@ -51,10 +30,8 @@ std::optional<Matmul::Strides> as_matrices(const Strided& layout, const Shape& s
   return std::nullopt;
 }
 
-}  // namespace
-
-LaidOut lay_out(Fused op, const std::vector<HeldRef>& inputs,
-                const std::vector<TensorType>& results, Emitter& emitter) {
+LaidOut lay_out_fused(Fused op, const std::vector<HeldRef>& inputs,
+                      const std::vector<TensorType>& results, Emitter& emitter) {
   std::vector<Stored> operands;
   std::optional<std::vector<int>> order;
   for (const HeldRef& input : inputs) {
@@ -75,40 +52,89 @@ LaidOut lay_out(Fused op, const std::vector<HeldRef>& inputs,
     op.inputs[i].strides = stored.layout.strides;
   }
   std::vector<Strided> outputs;
-  for (const TensorType& type : results) {
-    op.outputs[outputs.size()].strides = stretched(dense_in(type.shape, *order), op.domain).strides;
-    outputs.push_back(dense_in(type.shape, *order));
-  }
-  const bool only_converts = op.program.size() == 2 && op.program[0].code == Opcode::load;
-  if (!only_converts) return {op.simplified(), operands, outputs};
-  return {Copy{op.domain, op.inputs[0].strides, op.outputs[0].strides, op.inputs[0].dtype,
-               op.outputs[0].dtype}
-              .simplified(),
-          operands, outputs};
+  outputs.reserve(results.size());
+  for (const TensorType& type : results) outputs.push_back(dense_in(type.shape, *order));
+  const auto op_for = [op](const std::vector<Strided>& layouts) -> Op {
+    Fused whole = op;
+    for (std::size_t i = 0; i < layouts.size(); ++i)
+      whole.outputs[i].strides = stretched(layouts[i], op.domain).strides;
+    const bool only_converts = op.program.size() == 2 && op.program[0].code == Opcode::load;
+    if (!only_converts) return whole.simplified();
+    return Copy{op.domain, op.inputs[0].strides, whole.outputs[0].strides, op.inputs[0].dtype,
+                op.outputs[0].dtype}
+        .simplified();
+  };
+  return {op_for, operands, outputs};
 }
 
-LaidOut lay_out(Matmul op, std::vector<HeldRef>& inputs, const TensorType& result,
-                Emitter& emitter) {
-  std::vector<Stored> operands;
+LaidOut lay_out_product(Matmul op, const std::vector<HeldRef>& inputs, const TensorType& result,
+                        Emitter& emitter) {
+  LaidOut laid_out{{}, {}, {Strided::dense({result.shape})}, false};
   const auto matrices = [&](Held& value, int64_t rows, int64_t columns) {
     const Shape shape{op.batch, rows, columns};
-    Stored& stored = operands.emplace_back(emitter.as_it_is(value));
+    Stored& stored = laid_out.inputs.emplace_back(emitter.as_it_is(value));
     if (!as_matrices(stored.layout, shape))
       stored = emitter.dense(value, MemoryFormat::channels_first);
     return as_matrices(stored.layout, shape).value_or(Matmul::Strides{});
   };
-  op.allow_tf32 = emitter.options.allow_tf32;
   op.a = matrices(*inputs[0], op.rows, op.inner);
   op.constant_b = inputs[1]->constant && op.batch == 1;
   if (op.constant_b) {
     const Tensor transposed = inputs[1]->constant.value_or(Constant{}).values.transpose(-1, -2);
-    inputs[1] =
+    laid_out.weight =
         std::make_shared<Held>(Held{{transposed.shape(), op.dtype}, {}, Constant{transposed}});
     op.b = {0, 1, op.inner};
   } else {
     op.b = matrices(*inputs[1], op.inner, op.columns);
   }
-  return {op, operands, {Strided::dense({result.shape})}};
+  const bool has_bias = inputs.size() > 2;
+  if (has_bias) laid_out.inputs.push_back(emitter.dense(*inputs[2], MemoryFormat::channels_first));
+  laid_out.op_for = [=](const std::vector<Strided>&) {
+    return has_bias ? Op(MatmulLayer{op}) : op;
+  };
+  return laid_out;
+}
+
+LaidOut lay_out_attention(const FusedAttention& op, const std::vector<HeldRef>& inputs,
+                          const std::vector<TensorType>& results, Emitter& emitter) {
+  LaidOut laid_out;
+  std::vector<Strided> layouts;
+  for (const HeldRef& input : inputs) {
+    Stored& stored = laid_out.inputs.emplace_back(emitter.as_it_is(*input));
+    if (stored.layout.strides[3] != 1 || std::ranges::min(stored.layout.strides) <= 0)
+      stored = emitter.dense(*input, MemoryFormat::channels_first);
+    layouts.push_back(stored.layout);
+  }
+  // If the query's heads lie side by side, so do the results', and joining them copies nothing.
+  const bool heads_last = layouts[0].strides[1] < layouts[0].strides[2];
+  for (const TensorType& type : results) {
+    laid_out.outputs.push_back(heads_last && type.dtype == op.dtype
+                                   ? dense_in(type.shape, {0, 2, 1, 3})
+                                   : Strided::dense(type));
+  }
+  laid_out.op_for = [op, layouts](const std::vector<Strided>& outputs) {
+    FusedAttention whole = op;
+    for (const auto* list : {&layouts, &outputs}) {
+      for (const Strided& layout : *list) whole.strides.emplace_back(layout.strides).back() = 1;
+    }
+    return whole;
+  };
+  return laid_out;
+}
+
+}  // namespace
+
+std::optional<LaidOut> lay_out(const Op& op, const std::vector<HeldRef>& inputs,
+                               const std::vector<TensorType>& results, Emitter& emitter) {
+  if (const auto* fused = std::get_if<Fused>(&op))
+    return lay_out_fused(*fused, inputs, results, emitter);
+  if (const auto* product = std::get_if<Matmul>(&op))
+    return lay_out_product(*product, inputs, results[0], emitter);
+  if (const auto* layer = std::get_if<MatmulLayer>(&op))
+    return lay_out_product(layer->product, inputs, results[0], emitter);
+  if (const auto* attention = std::get_if<FusedAttention>(&op))
+    return lay_out_attention(*attention, inputs, results, emitter);
+  return std::nullopt;
 }
 
 }  // namespace tarn

@@ -24,6 +24,7 @@ class Trace {
                  const std::vector<TensorType>& results);
   /// A tensor that is not traced becomes a constant.
   ValueId value_of(const Tensor& tensor);
+  Tensor traced(ValueId id) const;
   Graph finish(const Tensors& outputs);
 
   const Device device;
@@ -31,8 +32,6 @@ class Trace {
   Graph graph;
 
  private:
-  Tensor traced(ValueId id) const;
-
   std::uint64_t number_;
   Trace* outer_;
   /// What is traced is not part of a gradient that was being recorded outside.

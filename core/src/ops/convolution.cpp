@@ -35,8 +35,9 @@ void check(const Convolution& op) {
 }
 
 Signature types(const Convolution& op, const Kernel& kernel) {
-  if (op.pass == weight) return {{op.y(), op.x()}, {op.weight()}};
-  return {{op.pass == forward ? op.x() : op.y(), packed_or(op.weight(), kernel)},
+  const TensorType filter{op.weight().shape, op.dtype, kernel.weight_format};
+  if (op.pass == weight) return {{op.y(), op.x()}, {filter}};
+  return {{op.pass == forward ? op.x() : op.y(), packed_or(filter, kernel)},
           {op.pass == forward ? op.y() : op.x()}};
 }
 
@@ -55,8 +56,6 @@ Cost cost(const Convolution& op) {
 void place(Convolution& op, const Surroundings& around) {
   op.format = around.format;
   op.free_format = around.free_format;
-  op.tune = around.tune;
-  op.allow_tf32 = around.allow_tf32;
 }
 
 /// The gradients of the forward pass's two inputs, or of the data pass's, which is its transpose.
@@ -144,11 +143,14 @@ TensorFunction layer_in_parts(const ConvolutionLayer& op, bool /*declined*/) {
 Pullback layer_gradient(const ConvolutionLayer& op, const Tensors& inputs,
                         const Tensors& /*outputs*/) {
   return {{inputs[0], inputs[1]}, [op](const Backward& call) {
-            Tensors gradients = gradients_of(op.convolution, call);
             Shape channels(op.convolution.rank + 1, 1);
             channels[0] = op.convolution.out_channels;
-            if (op.bias && call.needs[2])
-              gradients.push_back(reshaped(sum_to(call.dy[0], channels), {channels[0]}));
+            // First, so that the sum can join the kernel that makes dy.
+            const Tensor of_bias = op.bias && call.needs[2]
+                                       ? reshaped(sum_to(call.dy[0], channels), {channels[0]})
+                                       : Tensor();
+            Tensors gradients = gradients_of(op.convolution, call);
+            gradients.push_back(of_bias);
             return gradients;
           }};
 }
@@ -178,7 +180,13 @@ const Rules<ConvolutionLayer> ConvolutionLayer::rules{
           if (op.bias) all.inputs.push_back({{op.convolution.out_channels}, op.convolution.dtype});
           return all;
         },
-    .words = [](const ConvolutionLayer& op) { return words(op.convolution); },
+    .words =
+        [](const ConvolutionLayer& op) {
+          std::string text = words(op.convolution) + (op.bias ? ", with a bias" : "") +
+                             (op.accumulate ? ", with a sum" : "");
+          if (op.activation.empty()) return text;
+          return text + (op.has_relu() ? ", with ReLU" : ", with an activation");
+        },
     .cost = [](const ConvolutionLayer& op) { return cost(op.convolution); },
     .place = [](ConvolutionLayer& op,
                 const Surroundings& around) { place(op.convolution, around); },

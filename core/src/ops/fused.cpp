@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 namespace tarn {
@@ -20,7 +21,7 @@ void check(const Fused& op) {
               std::ranges::all_of(op.positions, fits),
           "a fused program needs one stride per axis");
   for (int i = 0; const Instruction& step : op.program) {
-    for (const int argument : std::span(step.arguments).first(argument_count(step.code)))
+    for (const int argument : step.used())
       require(argument >= 0 && argument < i && op.program[argument].code != Opcode::store,
               "an instruction's arguments are earlier values");
     const auto is_among = [&](const auto& list) {
@@ -47,13 +48,21 @@ Signature types(const Fused& op, const Kernel& /*kernel*/) {
   return flat;
 }
 
-std::vector<Shape*> all_strides(Fused& op) {
-  std::vector<Shape*> all;
-  for (auto* operands : {&op.outputs, &op.inputs}) {
-    for (Fused::Operand& operand : *operands) all.push_back(&operand.strides);
+bool is_still(const Fused& op, const Shape& strides) {
+  for (int axis = 0; axis < op.domain.rank(); ++axis) {
+    if (op.reduces(axis) && strides[axis] != 0) return false;
   }
-  for (Shape& strides : op.positions) all.push_back(&strides);
-  return all;
+  return true;
+}
+
+/// Points the readers of a repeated computation to its first occurrence.
+void share_repeats(Fused& op) {
+  std::map<Instruction, int> firsts;
+  std::vector<int> numbers;
+  for (Instruction& step : op.program) {
+    for (int& argument : step.used()) argument = numbers[argument];
+    numbers.push_back(firsts.try_emplace(step, std::ssize(numbers)).first->second);
+  }
 }
 
 std::vector<int> count_uses(const Fused& op) {
@@ -62,8 +71,7 @@ std::vector<int> count_uses(const Fused& op) {
     const Instruction& step = op.program[i];
     if (step.code == Opcode::store) uses[i] = 1;
     if (uses[i] == 0) continue;
-    for (const int argument : std::span(step.arguments).first(argument_count(step.code)))
-      ++uses[argument];
+    for (const int argument : step.used()) ++uses[argument];
   }
   return uses;
 }
@@ -80,6 +88,15 @@ const Rules<Fused> Fused::rules{
         },
     .gradient = gradient_of,
     .decomposition = in_stages};
+
+std::vector<Shape*> all_strides(Fused& op) {
+  std::vector<Shape*> all;
+  for (auto* operands : {&op.outputs, &op.inputs}) {
+    for (Fused::Operand& operand : *operands) all.push_back(&operand.strides);
+  }
+  for (Shape& strides : op.positions) all.push_back(&strides);
+  return all;
+}
 
 std::uint64_t long_axes(const Shape& shape) {
   std::uint64_t axes = 0;
@@ -138,17 +155,11 @@ Fused Fused::simplified() const {
 }
 
 std::vector<bool> Fused::uniform() const {
-  const auto is_still = [&](const Shape& strides) {
-    for (int axis = 0; axis < domain.rank(); ++axis) {
-      if (reduces(axis) && strides[axis] != 0) return false;
-    }
-    return true;
-  };
   std::vector<bool> all;
   for (const Instruction& step : program) {
-    const auto arguments = std::span(step.arguments).first(argument_count(step.code));
-    all.push_back(step.code == Opcode::load       ? is_still(inputs[step.immediate].strides)
-                  : step.code == Opcode::position ? is_still(positions[step.immediate])
+    const auto arguments = step.used();
+    all.push_back(step.code == Opcode::load       ? is_still(*this, inputs[step.immediate].strides)
+                  : step.code == Opcode::position ? is_still(*this, positions[step.immediate])
                   : is_reduction(step.code)       ? step.code != Opcode::sum_across
                                             : std::ranges::all_of(arguments, [&](int argument) {
                                                 return all[argument];
@@ -157,12 +168,53 @@ std::vector<bool> Fused::uniform() const {
   return all;
 }
 
+std::vector<bool> Fused::follows_reductions() const {
+  std::vector<bool> all;
+  for (const Instruction& step : program)
+    all.push_back(is_reduction(step.code) ||
+                  std::ranges::any_of(step.used(), [&](int argument) { return all[argument]; }));
+  return all;
+}
+
 bool Fused::reads_reductions() const {
   return std::ranges::any_of(program, [&](const Instruction& step) {
-    return step.code != Opcode::store &&
-           std::ranges::any_of(std::span(step.arguments).first(argument_count(step.code)),
-                               [&](int argument) { return is_reduction(program[argument].code); });
+    return step.code != Opcode::store && std::ranges::any_of(step.used(), [&](int argument) {
+             return is_reduction(program[argument].code);
+           });
   });
+}
+
+bool Fused::needs_whole_rows() const {
+  const std::vector<bool> is_uniform = uniform();
+  const std::vector<bool> follows = follows_reductions();
+  for (std::size_t i = 0; i < program.size(); ++i) {
+    const Instruction& step = program[i];
+    if (!std::ranges::any_of(step.used(), [&](int argument) { return follows[argument]; }))
+      continue;
+    if (step.code != Opcode::store
+            ? is_reduction(step.code) || !is_uniform[i]
+            : is_uniform[i] && !is_still(*this, outputs[step.immediate].strides))
+      return true;
+  }
+  return false;
+}
+
+Fused reordered(Fused op, const std::function<bool(int axis)>& comes_last) {
+  std::vector<int> order(op.domain.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int axis) { return std::pair(comes_last(axis), axis); });
+  std::vector<Shape*> shapes = all_strides(op);
+  shapes.push_back(&op.domain);
+  for (Shape* shape : shapes)
+    std::ranges::transform(order, shape->begin(), [old = *shape](int axis) { return old[axis]; });
+  const std::uint64_t reduced = std::exchange(op.reduced, 0);
+  for (int axis = 0; axis < op.domain.rank(); ++axis)
+    op.reduced |= (reduced >> order[axis] & 1) << axis;
+  return op;
+}
+
+bool sums_across(const Fused& op) {
+  return std::ranges::count(op.program, Opcode::sum_across, &Instruction::code) > 0;
 }
 
 Fused as_fused(const Copy& op) {
@@ -175,7 +227,8 @@ Fused as_fused(const Copy& op) {
 }
 
 Fused tidied(Fused op) {
-  std::vector<int> uses = count_uses(op);
+  share_repeats(op);
+  const std::vector<int> uses = count_uses(op);
   for (Instruction& step : op.program) {
     // A store converts anyway.
     if (step.code == Opcode::store && op.program[step.arguments[0]].code == Opcode::cast)
@@ -189,11 +242,14 @@ Fused tidied(Fused op) {
                 {product.arguments[0], product.arguments[1], step.arguments[1 - side]}};
     }
   }
-  uses = count_uses(op);
+  return without_dead(std::move(op));
+}
+
+Fused without_dead(Fused op) {
+  const std::vector<int> uses = count_uses(op);
   std::vector<int> numbers(uses.size());
   for (std::size_t i = 0; Instruction step : std::exchange(op.program, {})) {
-    for (int& argument : std::span(step.arguments).first(argument_count(step.code)))
-      argument = numbers[argument];
+    for (int& argument : step.used()) argument = numbers[argument];
     if (uses[i] > 0) numbers[i] = op.add(step);
     ++i;
   }

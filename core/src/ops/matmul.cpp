@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "core/src/graph/apply.hpp"
+#include "core/src/ops/products.hpp"
 #include "core/src/ops/rules.hpp"
 #include "tarn/math.hpp"
 
@@ -29,16 +30,9 @@ Signature types(const Matmul& op, const Kernel& kernel) {
           {{{op.batch, op.rows, op.columns}, op.dtype}}};
 }
 
-/// Both have the same leading axes.
-Tensor product(const Tensor& a, const Tensor& b) {
-  Shape shape = a.shape();
-  const Matmul op{.batch = Shape(shape.begin(), shape.end() - 2).elements(),
-                  .rows = shape.end()[-2],
-                  .inner = shape.back(),
-                  .columns = b.shape().back(),
-                  .dtype = a.dtype()};
-  shape.back() = op.columns;
-  return apply(op, {a, b}, {{shape, op.dtype}})[0];
+/// The elements of all but the last axes.
+int64_t leading(const Shape& shape, int last) {
+  return Shape(shape.begin(), shape.end() - last).elements();
 }
 
 /// The product, laid out like `operand`: a transposed weight gets a transposed gradient.
@@ -47,14 +41,39 @@ Tensor product_like(const Tensor& operand, const Tensor& a, const Tensor& b) {
   return product(b.transpose(-1, -2), a.transpose(-1, -2)).transpose(-1, -2);
 }
 
-Pullback gradient(const Matmul& /*op*/, const Tensors& inputs, const Tensors& /*outputs*/) {
-  return {inputs, [](const Backward& call) {
-            const Tensor& a = call.kept[0];
-            const Tensor& b = call.kept[1];
-            return Tensors{
-                call.needs[0] ? product_like(a, call.dy[0], b.transpose(-1, -2)) : Tensor(),
-                call.needs[1] ? product_like(b, a.transpose(-1, -2), call.dy[0]) : Tensor()};
-          }};
+Tensors gradients_of(const Backward& call) {
+  const Tensor& a = call.kept[0];
+  const Tensor& b = call.kept[1];
+  const Tensor& dy = call.dy[0];
+  // First, so that the sum can join the kernel that makes dy.
+  const Tensor of_bias =
+      call.needs.size() > 2 && call.needs[2] ? sum_to(dy, {dy.shape().back()}) : Tensor();
+  const bool is_flat = a.shape().rank() != b.shape().rank();
+  const auto rows = [&](const Tensor& x) {
+    return is_flat ? reshaped(x, {leading(x.shape(), 1), x.shape().back()}) : x;
+  };
+  const auto of_a = [&](const Tensor& other) {
+    return is_flat ? product(dy, other) : product_like(a, dy, other);
+  };
+  return {call.needs[0] ? of_a(b.transpose(-1, -2)) : Tensor(),
+          call.needs[1] ? product_like(b, rows(a).transpose(-1, -2), rows(dy)) : Tensor(), of_bias};
+}
+
+template <class Operator>
+Pullback gradient(const Operator& /*op*/, const Tensors& inputs, const Tensors& /*outputs*/) {
+  return {{inputs[0], inputs[1]}, gradients_of};
+}
+
+std::string words(const Matmul& op) {
+  const auto order = [](const Matmul::Strides& strides) {
+    return strides.column == 1 ? "" : " column-major";
+  };
+  return fmt::format("matrix product of {} {}x{}{} by {}x{}{} in {}", op.batch, op.rows, op.inner,
+                     order(op.a), op.inner, op.columns, order(op.b), to_string(op.dtype));
+}
+
+Cost cost(const Matmul& op) {
+  return {.multiply_adds = Shape{op.batch, op.rows, op.inner, op.columns}.elements()};
 }
 
 TensorFunction through_f32(const Matmul& op, bool /*declined*/) {
@@ -67,20 +86,47 @@ TensorFunction through_f32(const Matmul& op, bool /*declined*/) {
 
 }  // namespace
 
-const Rules<Matmul> Matmul::rules{
-    .check = check,
-    .signature = types,
-    .words =
-        [](const Matmul& op) {
-          return fmt::format("matrix product of {} {}x{} by {}x{} in {}", op.batch, op.rows,
-                             op.inner, op.inner, op.columns, to_string(op.dtype));
+const Rules<Matmul> Matmul::rules{.check = check,
+                                  .signature = types,
+                                  .words = words,
+                                  .cost = cost,
+                                  .gradient = gradient<Matmul>,
+                                  .decomposition = through_f32};
+
+const Rules<MatmulLayer> MatmulLayer::rules{
+    .check =
+        [](const MatmulLayer& op) {
+          check(op.product);
+          require(op.product.batch == 1, "a product with a bias has no batch");
         },
-    .cost =
-        [](const Matmul& op) {
-          return Cost{.multiply_adds = Shape{op.batch, op.rows, op.inner, op.columns}.elements()};
+    .signature =
+        [](const MatmulLayer& op, const Kernel& kernel) {
+          Signature all = types(op.product, kernel);
+          all.inputs.push_back({{op.product.columns}, op.product.dtype});
+          return all;
         },
-    .gradient = gradient,
-    .decomposition = through_f32};
+    .words = [](const MatmulLayer& op) { return words(op.product) + ", with a bias"; },
+    .cost = [](const MatmulLayer& op) { return cost(op.product); },
+    .gradient = gradient<MatmulLayer>,
+    .decomposition = [](const MatmulLayer&, bool) -> TensorFunction {
+      return [](const Tensors& in) { return Tensors{tarn::product(in[0], in[1]) + in[2]}; };
+    }};
+
+Tensor product(const Tensor& a, const Tensor& b, const Tensor& bias) {
+  require_floating(a.type());
+  Shape shape = a.shape();
+  const bool is_batched = b.shape().rank() > 2;
+  const Matmul op{.batch = leading(b.shape(), 2),
+                  .rows = is_batched ? shape.end()[-2] : leading(shape, 1),
+                  .inner = shape.back(),
+                  .columns = b.shape().back(),
+                  .dtype = a.dtype()};
+  shape.back() = op.columns;
+  if (bias.defined() && op.inner > 0)
+    return apply(MatmulLayer{op}, {a, b, bias}, {{shape, op.dtype}})[0];
+  const Tensor y = apply(op, {a, b}, {{shape, op.dtype}})[0];
+  return bias.defined() ? y + bias : y;
+}
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   const Shape& left = a.shape();
@@ -91,13 +137,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   const DType dtype = promote(a.dtype(), b.dtype());
   require_floating({{}, dtype});
   if (right.rank() == 1) return matmul(a, b.unsqueeze(1)).squeeze(-1);
-  if (right.rank() == 2) {
-    // All of a's rows make one large product.
-    Shape shape(left.begin(), left.end() - 1);
-    const Tensor rows = reshaped(a.to(dtype), {shape.elements(), left.back()});
-    shape.push_back(right[1]);
-    return reshaped(product(rows, b.to(dtype)), shape);
-  }
+  if (right.rank() == 2) return product(a.to(dtype), b.to(dtype));
   if (left.rank() == 1) return matmul(a.unsqueeze(0), b).squeeze(-2);
   const Shape batch =
       broadcast(Shape(left.begin(), left.end() - 2), Shape(right.begin(), right.end() - 2));

@@ -80,9 +80,12 @@ void set_format(Pool& op, MemoryFormat format) {
 }
 
 void place_backward(PoolBackward& op, const Surroundings& around) {
-  const bool is_tied = op.forward.winners == Winners::saved;
-  set_format(op.forward,
-             is_tied ? around.winners_format.value_or(op.forward.x.format) : around.format);
+  // One cell an image lies alike in both formats, so it says nothing of the layers round it.
+  const bool is_global = op.forward.y().shape.elements() == op.forward.outer() * op.forward.inner();
+  set_format(op.forward, op.forward.winners == Winners::saved
+                             ? around.winners_format.value_or(op.forward.x.format)
+                         : is_global ? around.usual_format.value_or(around.format)
+                                     : around.format);
 }
 
 Pullback gradient(const Pool& op, const Tensors& inputs, const Tensors& outputs) {

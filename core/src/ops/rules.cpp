@@ -26,6 +26,16 @@ Cost cost_of(const Op& op) {
       [](const auto& some) { return some.rules.cost ? some.rules.cost(some) : Cost{}; }, op);
 }
 
+Leeway* leeway_of(Op& op) {
+  return std::visit(Overloaded{[](ConvolutionLayer& layer) { return &layer.convolution.leeway; },
+                               [](MatmulLayer& layer) { return &layer.product.leeway; },
+                               [](auto& other) -> Leeway* {
+                                 if constexpr (requires { other.leeway; }) return &other.leeway;
+                                 return nullptr;
+                               }},
+                    op);
+}
+
 Op placed(Op op, const Surroundings& around) {
   std::visit(
       [&](auto& some) {

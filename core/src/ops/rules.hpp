@@ -28,8 +28,8 @@ struct Surroundings {
   /// If its second input is saved winners of this graph, the format that they were made in.
   std::optional<MemoryFormat> winners_format;
   bool free_format;
-  bool tune;
-  bool allow_tf32;
+  /// The one that backends have chosen lately, where they were free to.
+  std::optional<MemoryFormat> usual_format;
 };
 
 /// The first three are required.
@@ -53,6 +53,8 @@ void validate(const Op& op);
 bool is_empty(const Op& op);
 Signature signature(const Op& op, const Kernel& kernel);
 Cost cost_of(const Op& op);
+/// Null if it has none.
+Leeway* leeway_of(Op& op);
 Op placed(Op op, const Surroundings& around);
 /// For an operator without a gradient, a pullback that throws.
 Pullback pullback_of(const Op& op, const Tensors& inputs, const Tensors& outputs);

@@ -4,6 +4,7 @@
 #include "core/src/graph/build.hpp"
 #include "core/src/graph/program_cache.hpp"
 #include "core/src/graph/shared_constants.hpp"
+#include "nn/src/compile/build_options.hpp"
 #include "nn/src/compile/traced_model.hpp"
 #include "nn/src/modules/display.hpp"
 
@@ -65,10 +66,9 @@ struct Executable::State {
                           const Gaps& gaps = {}) {
     // Weights may still be on their way on one stream, and the result serves every stream.
     device.synchronize();
-    Code code = code_for(model, device, inputs,
-                         {.tune = true, .allow_tf32 = options.allow_tf32, .shared = shared}, gaps);
-    auto program = std::make_unique<const Program>(
-        std::move(code), options.use_graph && !device.backend().is_host());
+    BuildOptions building = build_options(options);
+    building.shared = shared;
+    auto program = std::make_unique<const Program>(code_for(model, device, inputs, building, gaps));
     return Executable(
         std::make_shared<const State>(State{device, inputs, std::move(program), nullptr}));
   }
@@ -177,8 +177,9 @@ std::vector<Step> plan_steps(WholeModel model, const Device& device, const Tenso
 
 std::vector<Step> plan_steps_all(WholeModel model, const Device& device, const Types& inputs,
                                  const CompileOptions& options) {
-  return steps_of(code_for(model.model, device, inputs,
-                           {.tune = true, .allow_tf32 = options.allow_tf32, .with_values = false}));
+  BuildOptions building = build_options(options);
+  building.with_values = false;
+  return steps_of(code_for(model.model, device, inputs, building));
 }
 
 }  // namespace tarn::nn

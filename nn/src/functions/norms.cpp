@@ -28,6 +28,36 @@ struct Norm {
       : eps(settings[0]), centres(settings[1] != 0), axes(settings.begin() + 2, settings.end()) {}
 
   Tensor mean_of(const Tensor& values) const { return values.mean(axes, keep_axes); }
+
+  /// Whether a weight or a bias is the same for all the values that share their statistics.
+  bool is_per_row(const Tensor& parameter, const Shape& shape) const {
+    if (!parameter.defined()) return true;
+    const int added = shape.rank() - parameter.shape().rank();
+    return added >= 0 && std::ranges::all_of(axes, [&](int axis) {
+             const int own = shape.resolve_axis(axis) - added;
+             return own < 0 || parameter.shape()[own] == 1;
+           });
+  }
+
+  /// A row that spans the batch fits no cache, so each pass over it counts.
+  bool spans_batch(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
+    return centres && x.shape().elements() > 0 && std::ranges::count(axes, 0) > 0 &&
+           is_per_row(weight, x.shape()) && is_per_row(bias, x.shape());
+  }
+
+  /// A value of each row that is near its mean, whatever one outlier may be: the median of three.
+  Tensor typical(const Tensor& x) const {
+    Tensors samples(3, x);
+    for (int i = 0; i < 3; ++i) {
+      for (const int axis : axes) {
+        const int64_t at = x.shape()[x.shape().resolve_axis(axis)] * (2 * i + 1) / 6;
+        samples[i] = samples[i].slice(axis, at, at + 1);
+      }
+    }
+    const Tensor& a = samples[0];
+    const Tensor& b = samples[1];
+    return maximum(minimum(a, b), minimum(maximum(a, b), samples[2])).to(at_least_f32(x.dtype()));
+  }
 };
 
 /// From x, the weight and the bias, it gives y, the mean and the variance.
@@ -41,8 +71,22 @@ Tensors normalized(const Tensors& inputs, const Settings& settings) {
           mean, variance};
 }
 
-/// From dy, x, the weight, the bias, the mean and the variance, it gives the gradients of the three
-/// inputs.
+/// Likewise, with both statistics from one pass, and then the factor on x. The mean of the squares
+/// less the square of the mean would cancel, unless the values are first moved near 0.
+Tensors normalized_over_batch(const Tensors& inputs, const Settings& settings) {
+  const Norm norm(settings);
+  const Tensor origin = norm.typical(inputs[0]);
+  const Tensor x = inputs[0].to(origin.dtype());
+  const Tensor moved = x - origin;
+  const Tensor offset = norm.mean_of(moved);
+  const Tensor variance = relu(norm.mean_of(moved * moved) - offset * offset);
+  const Tensor mean = offset + origin;
+  const Tensor gain = affine(rsqrt(variance + norm.eps), inputs[1], {});
+  return {affine(x - mean, gain, inputs[2]).to(inputs[0].dtype()), mean, variance, gain};
+}
+
+/// From dy, x, the weight, the bias, and the rest of what the forward pass gave, these two give the
+/// gradients of the three inputs.
 Tensors norm_gradient(const Tensors& inputs, const Settings& settings) {
   const Norm norm(settings);
   const Tensor& weight = inputs[2];
@@ -60,22 +104,43 @@ Tensors norm_gradient(const Tensors& inputs, const Settings& settings) {
           bias.defined() ? sum_to(dy, bias.shape()) : Tensor()};
 }
 
+Tensors gradient_over_batch(const Tensors& inputs, const Settings& settings) {
+  const Norm norm(settings);
+  const Tensor& gain = inputs[6];
+  const Tensor dy = inputs[0].to(gain.dtype());
+  const Tensor centred = inputs[1].to(gain.dtype()) - inputs[4];
+  const Tensor total = dy.sum(norm.axes, keep_axes);
+  const Tensor moment = (dy * centred).sum(norm.axes, keep_axes);
+  const Tensor scale = rsqrt(inputs[5] + norm.eps);
+  const Tensor of_weight = moment * scale;
+  const double share =
+      -static_cast<double>(gain.shape().elements()) / static_cast<double>(dy.shape().elements());
+  const Tensor slope = of_weight * scale * gain * share;
+  const Tensor shift = total * gain * share;
+  return {(dy * gain + (centred * slope + shift)).to(inputs[1].dtype()),
+          inputs[2].defined() ? sum_to(of_weight, inputs[2].shape()) : Tensor(),
+          inputs[3].defined() ? sum_to(total, inputs[3].shape()) : Tensor()};
+}
+
 Normalized norm_of(const Tensors& inputs, const std::vector<int>& axes, double eps, bool centres) {
   require_floating(inputs[0].type());
   Settings settings{eps, centres ? 1.0 : 0.0};
   settings.insert(settings.end(), axes.begin(), axes.end());
+  const bool over_batch = Norm(settings).spans_batch(inputs[0], inputs[1], inputs[2]);
   Tensors all;
   const auto compute = [&] {
-    all = composite(normalized, inputs, settings);
+    all = composite(over_batch ? normalized_over_batch : normalized, inputs, settings);
     return Tensors{all[0]};
   };
   const Tensor y = recorded(inputs, compute, [&](const Tensors&) {
-    return Pullback{{inputs[0], inputs[1], inputs[2], all[1], all[2]},
-                    [settings](const Backward& call) {
+    Tensors kept = inputs;
+    kept.insert(kept.end(), all.begin() + 1, all.end());
+    return Pullback{kept, [settings, over_batch](const Backward& call) {
                       Tensors arguments = call.kept;
                       arguments.insert(arguments.begin(), call.dy[0]);
                       if (!call.needs[2]) arguments[3] = {};
-                      return composite(norm_gradient, arguments, settings);
+                      return composite(over_batch ? gradient_over_batch : norm_gradient, arguments,
+                                       settings);
                     }};
   })[0];
   return {y, all[1], all[2]};

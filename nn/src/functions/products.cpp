@@ -6,9 +6,10 @@
 
 #include "core/src/graph/apply.hpp"
 #include "core/src/ops/convolution.hpp"
-#include "core/src/ops/fused.hpp"
+#include "core/src/ops/products.hpp"
 #include "nn/src/functions/softmax.hpp"
 #include "tarn/nn/functions.hpp"
+#include "tarn/nn/module.hpp"
 
 namespace tarn::nn {
 namespace {
@@ -47,11 +48,26 @@ Tensors masked_scores(const Tensors& inputs, const Settings& settings) {
   if (const Tensor& mask = inputs[1]; mask.defined())
     scores = mask.dtype() == DType::boolean ? where(mask, scores, -INFINITY)
                                             : scores + mask.to(scores.dtype());
-  if (settings[1] == 0) return {scores};
-  Shape key_less_query(scores.shape().size());
-  key_less_query.end()[-2] = -1;
-  key_less_query.back() = 1;
-  return {where(positions_in(scores, key_less_query) <= 0, scores, -INFINITY)};
+  return {settings[1] != 0 ? without_later_keys(scores) : scores};
+}
+
+double scale_of(const Tensor& query, const AttentionOptions& options) {
+  return options.scale.value_or(1 / std::sqrt(static_cast<double>(query.shape().back())));
+}
+
+/// Whether a backend may do it all in one kernel, which never stores the weights.
+bool may_be_fused(const Tensor& query, const Tensor& key, const Tensor& value,
+                  const AttentionOptions& options) {
+  const auto fits = [&](const Tensor& each) {
+    const Shape& shape = each.shape();
+    return shape.rank() == 4 && shape.elements() > 0 && each.dtype() == query.dtype() &&
+           shape[0] == query.shape()[0] && shape[1] == query.shape()[1];
+  };
+  return size_of(query.dtype()) == 2 && fits(query) && fits(key) && fits(value) &&
+         key.shape()[3] == query.shape()[3] && key.shape()[2] == value.shape()[2] &&
+         !options.mask.defined() && std::isfinite(scale_of(query, options)) &&
+         (options.dropout_p == 0 ||
+          (!is_training() && options.dropout_p > 0 && options.dropout_p <= 1));
 }
 
 }  // namespace
@@ -146,11 +162,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   if (bias.defined() && bias.shape() != Shape{matrix[0]})
     throw InvalidArgument(
         fmt::format("the bias is {}, but must be [{}]", to_string(bias.shape()), matrix[0]));
-  const Body body = [](const Tensors& inputs, const Settings&) {
-    const Tensor y = matmul(inputs[0], inputs[1].transpose(0, 1));
-    return Tensors{inputs[2].defined() ? y + inputs[2] : y};
-  };
-  return composite(body, {x, matching(weight, x), matching(bias, x)})[0];
+  return product(x, matching(weight, x).transpose(0, 1), matching(bias, x));
 }
 
 Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
@@ -160,8 +172,7 @@ Tensor attention_weights(const Tensor& query, const Tensor& key, const Attention
       !is_floating(options.mask.dtype()))
     throw InvalidArgument(fmt::format("a mask holds bools or floating-point numbers, not {}",
                                       to_string(options.mask.dtype())));
-  const double scale =
-      options.scale.value_or(1 / std::sqrt(static_cast<double>(query.shape().back())));
+  const double scale = scale_of(query, options);
   // In f16, the scores could overflow before they are scaled.
   const bool scales_first = query.dtype() == DType::f16;
   const Tensor products = matmul(scales_first ? query * scale : query, key.transpose(-1, -2));
@@ -172,6 +183,8 @@ Tensor attention_weights(const Tensor& query, const Tensor& key, const Attention
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
+  if (may_be_fused(query, key, value, options))
+    return attend(query, key, value, scale_of(query, options), options.is_causal);
   return matmul(attention_weights(query, key, options), value);
 }
 

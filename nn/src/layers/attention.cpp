@@ -137,15 +137,24 @@ MultiheadAttention::MultiheadAttention(const MultiheadAttentionConfig& config) :
   add_child("out_proj", out);
 }
 
-Tensor MultiheadAttention::projected(const Tensor& x, int which) const {
+Tensors MultiheadAttention::projected(const Tensors& given) const {
+  const Shape widths(3, config().embed_dim);
+  const Tensor bias = config().bias ? parameter("in_proj_bias") : Tensor();
+  const bool is_joint = has_one_projection(config());
+  if (is_joint && given[0].identity() == given[1].identity() &&
+      given[0].identity() == given[2].identity())
+    return split(linear(given[0], parameter("in_proj_weight"), bias), widths, -1);
+  const Tensors weights = is_joint ? split(parameter("in_proj_weight"), widths, 0) : Tensors();
+  const Tensors biases = config().bias ? split(bias, widths, 0) : Tensors(3);
+  Tensors all;
+  for (const int i : {0, 1, 2})
+    all.push_back(
+        linear(given[i], is_joint ? weights[i] : parameter(projection_names[i]), biases[i]));
+  return all;
+}
+
+Tensor MultiheadAttention::in_heads(Tensor y, int which) const {
   const int64_t width = config().embed_dim;
-  const auto own_rows = [&](std::string_view name) {
-    return parameter(name).slice(0, which * width, (which + 1) * width);
-  };
-  Tensor y = linear(x,
-                    has_one_projection(config()) ? own_rows("in_proj_weight")
-                                                 : parameter(projection_names.at(which)),
-                    config().bias ? own_rows("in_proj_bias") : Tensor());
   if (y.shape().rank() == 2)
     y = y.unsqueeze(0);
   else if (!config().batch_first)
@@ -166,8 +175,10 @@ Tensors MultiheadAttention::compute_all(const Tensors& inputs) const {
     throw InvalidArgument(
         fmt::format("the query is {}, but it, the key and the value must all have 3 axes, or all 2",
                     to_string(given[0].shape())));
-  const Tensor query = projected(given[0], 0);
-  const Tensor key = projected(given[1], 1);
+  const Tensors projections = projected(given);
+  const Tensor query = in_heads(projections[0], 0);
+  const Tensor key = in_heads(projections[1], 1);
+  const Tensor value = in_heads(projections[2], 2);
   const Shape& shape = query.shape();
 
   const int64_t appended = (config().add_bias_kv ? 1 : 0) + (config().add_zero_attn ? 1 : 0);
@@ -176,11 +187,13 @@ Tensors MultiheadAttention::compute_all(const Tensors& inputs) const {
   Tensor mask = score_mask(
       given[3], given[4], {shape[0], shape[1], shape[2], key.shape()[2] - appended}, query.dtype());
   if (mask.defined()) mask = pad(mask, {0}, {appended});
-  const Tensor weights = attention_weights(
-      query, key, {.mask = mask, .is_causal = config().is_causal, .dropout_p = config().dropout});
+  const AttentionOptions options{
+      .mask = mask, .is_causal = config().is_causal, .dropout_p = config().dropout};
+  const Tensor weights = config().need_weights ? attention_weights(query, key, options) : Tensor();
+  const Tensor heads = weights.defined() ? matmul(weights, value)
+                                         : scaled_dot_product_attention(query, key, value, options);
 
-  Tensor mixed = reshaped(matmul(weights, projected(given[2], 2)).transpose(1, 2),
-                          {shape[0], shape[2], config().embed_dim});
+  Tensor mixed = reshaped(heads.transpose(1, 2), {shape[0], shape[2], config().embed_dim});
   if (rank == 2)
     mixed = mixed.squeeze(0);
   else if (!config().batch_first)

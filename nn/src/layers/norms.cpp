@@ -39,9 +39,10 @@ Tensor parameter_if(bool exists, const Module& module, std::string_view name) {
 /// From a running statistic and those of the instances. The settings are the momentum, and a factor
 /// on the new value.
 Tensors moved_towards(const Tensors& inputs, const Settings& settings) {
-  const Tensor& old = inputs[0];
-  return {old * (1 - settings[0]) +
-          reshaped(inputs[1].mean(0), old.shape()).to(old.dtype()) * (settings[0] * settings[1])};
+  // In the shape of the new values, so that this joins the kernel that makes them.
+  const Tensor fresh = inputs[1].mean(0, keep_axes).to(inputs[0].dtype());
+  return {reshaped(inputs[0], fresh.shape()) * (1 - settings[0]) +
+          fresh * (settings[0] * settings[1])};
 }
 
 }  // namespace

@@ -24,14 +24,12 @@ struct Convolution {
   /// Depth, height and width. The first `3 - rank` are unit axes, as in Pooling.
   std::array<Axis, 3> axes{};
   DType dtype = DType::f32;
-  /// Of x and y. The weight is always row-major.
+  /// Of x and y. `Kernel::weight_format` is that of the weight.
   MemoryFormat format = MemoryFormat::channels_first;
   Pass pass = Pass::forward;
   /// Lets the backend choose the other format, which it reports in `Kernel::rearranged`.
   bool free_format = false;
-  /// Lets the backend spend time on finding its fastest kernel.
-  bool tune = false;
-  bool allow_tf32 = false;
+  Leeway leeway{};
 
   std::span<Axis> spatial_axes() { return std::span(axes).last(rank); }
   std::span<const Axis> spatial_axes() const { return std::span(axes).last(rank); }
@@ -53,6 +51,7 @@ struct ConvolutionLayer {
   /// Empty, or a Fused program that loads one input first and stores one output last.
   std::vector<Instruction> activation{};
 
+  bool has_relu() const { return activation.size() == 3 && activation[1].code == Opcode::relu; }
   /// The activation on `count` elements.
   Fused activation_of(int64_t count) const;
 

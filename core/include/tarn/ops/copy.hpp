@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "tarn/shape.hpp"
 
 namespace tarn {
@@ -7,6 +9,19 @@ namespace tarn {
 /// All that Tarn knows of an operator, but for its kernels: see core/src/ops/rules.hpp.
 template <class Operator>
 struct Rules;
+
+/// What a backend may do to make a product fast. It is free to ignore all of this.
+struct Leeway {
+  /// Lets it spend time on finding its fastest kernel.
+  bool tune = false;
+  bool allow_tf32 = false;
+  /// If false, it may add in an order that changes from run to run.
+  bool deterministic = true;
+  /// The `Kernel::name` that it chose for an earlier run, whose results are to be repeated.
+  std::string preferred{};
+
+  auto operator<=>(const Leeway&) const = default;
+};
 
 /// Out: y.
 struct Fill {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "tarn/ops/copy.hpp"
 
@@ -77,10 +78,15 @@ struct Instruction {
   std::array<int, 3> arguments{};
   int64_t immediate = 0;
 
+  /// Those of `arguments` that its opcode has.
+  std::span<int> used() { return std::span(arguments).first(argument_count(code)); }
+  std::span<const int> used() const { return std::span(arguments).first(argument_count(code)); }
+
   auto operator<=>(const Instruction&) const = default;
 };
 
 /// A straight-line program that runs at every point of a domain. In: `inputs`. Out: `outputs`.
+/// Unless it reduces, an output may be the very memory of an input that has its type and strides.
 struct Fused {
   /// Strides count elements. An input's may be 0 or negative. An output's are 0 along the axes that
   /// its value was reduced over.
@@ -91,8 +97,8 @@ struct Fused {
     auto operator<=>(const Operand&) const = default;
   };
 
-  static constexpr std::size_t most_inputs = 16;
-  static constexpr std::size_t most_outputs = 8;
+  static constexpr std::size_t most_inputs = 32;
+  static constexpr std::size_t most_outputs = 16;
 
   Shape domain;
   /// Bit `i` is set if axis `i` is reduced.
@@ -110,8 +116,12 @@ struct Fused {
   Fused simplified() const;
   /// For each instruction, whether its value is the same all along the reduced axes.
   std::vector<bool> uniform() const;
-  /// Whether it computes with the result of a reduction, and so needs whole rows at a time.
+  /// For each instruction, whether it is a reduction or depends on one.
+  std::vector<bool> follows_reductions() const;
+  /// Whether it computes with the result of a reduction.
   bool reads_reductions() const;
+  /// Whether it does so for each element, and not only once for each row.
+  bool needs_whole_rows() const;
 
   static const Rules<Fused> rules;
   auto operator<=>(const Fused&) const = default;

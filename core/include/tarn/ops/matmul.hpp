@@ -25,10 +25,20 @@ struct Matmul {
   Strides b{0, columns, 1};
   /// Says that b is one matrix that never changes, so that packing it pays.
   bool constant_b = false;
-  bool allow_tf32 = false;
+  Leeway leeway{};
 
   static const Rules<Matmul> rules;
   auto operator<=>(const Matmul&) const = default;
+};
+
+/// y = product + bias, with a value for each column. In: a, b, the bias. Out: y.
+/// This is no primitive: if a backend declines it, its parts run one after another.
+struct MatmulLayer {
+  /// Its batch is 1.
+  Matmul product;
+
+  static const Rules<MatmulLayer> rules;
+  auto operator<=>(const MatmulLayer&) const = default;
 };
 
 }  // namespace tarn

@@ -36,8 +36,10 @@ class MultiheadAttention final : public Layer<MultiheadAttentionConfig, MultiMod
   explicit MultiheadAttention(const MultiheadAttentionConfig& config);
 
  private:
-  /// `[batch, heads, positions, features]`, from input `which` of the first three.
-  Tensor projected(const Tensor& x, int which) const;
+  /// The query, the key and the value, from the first three inputs.
+  Tensors projected(const Tensors& given) const;
+  /// One of those as `[batch, heads, positions, features]`.
+  Tensor in_heads(Tensor y, int which) const;
   Tensors compute_all(const Tensors& inputs) const override;
 };
 

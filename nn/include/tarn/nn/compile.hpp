@@ -15,6 +15,8 @@ struct CompileOptions {
   /// Turn this off if you capture `forward` in a CUDA graph of your own, or call
   /// cudaDeviceSynchronize on another thread: that fails while any graph is being captured.
   bool use_graph = true;
+  /// If false, a GPU may use kernels whose last bits change from run to run.
+  bool deterministic = true;
 };
 
 /// One kernel of a compiled model.

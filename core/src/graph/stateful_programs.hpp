@@ -1,0 +1,49 @@
+#pragma once
+
+#include "core/src/graph/program_cache.hpp"
+
+namespace tarn {
+
+/// Runs functions that update tensors in place, such as a step of training. Each is built once for
+/// its inputs' types, and on a GPU replayed. They all share one arena, so one thread may call at a
+/// time, and always on the same stream.
+class StatefulPrograms {
+ public:
+  /// It assigns new values, of the same types, to any of `state`, and returns other results.
+  using Function = std::function<Tensors(Tensors& state, const Tensors& inputs)>;
+
+  explicit StatefulPrograms(const BuildOptions& options);
+
+  /// `state` is dense, and is overwritten. A replay is recorded again if any of it has moved.
+  /// `words` must tell the function from any other. Inputs and results may be undefined.
+  Tensors run(const Function& function, const Tensors& state, const Tensors& inputs,
+              std::vector<int64_t> words);
+
+  /// The kernels that tuning has chosen so far. Programs that are built later follow them.
+  const Choices& choices() const { return *choices_; }
+  /// Also forgets the programs that were built with others.
+  void set_choices(Choices choices);
+
+  int64_t arena_bytes() const { return arena_bytes_; }
+
+ private:
+  struct Recording;
+
+  /// The first `resident` inputs of the call stay where they are, and the others are copied.
+  void replay(const std::shared_ptr<const ProgramCache::Entry>& entry, const Program::Frame& call,
+              std::size_t resident, const Device& device);
+
+  std::shared_ptr<Choices> choices_ = std::make_shared<Choices>();
+  BuildOptions options_;
+  std::unique_ptr<ProgramCache> programs_;
+  std::shared_ptr<void> arena_;
+  int64_t arena_bytes_ = 0;
+  /// The most recently used first.
+  std::list<std::shared_ptr<Recording>> recordings_;
+};
+
+/// In a trace, one bool that says whether all the indices so far were in range. A program reports
+/// a bad one only after it has run, so it must not let that change its state.
+Tensor indices_are_valid();
+
+}  // namespace tarn
