@@ -189,7 +189,7 @@ class Simd final : public HostBackend {
     if (op.winners != Winners::none && code.largest() > std::numeric_limits<std::uint32_t>::max())
       return Declined{"its winners lie within 2^32 cells of their window's start"};
 
-    const Task task = task_for(op, Line::forward);
+    const auto task = task_for(op, Line::forward);
     const auto tasks = in_pieces(task);
     const std::optional<Job> first = design(tasks ? tasks->front() : task, targets_);
     const std::optional<Job> second = tasks ? design(tasks->back(), targets_) : first;
@@ -203,7 +203,7 @@ class Simd final : public HostBackend {
   Prepared backward(const PoolBackward& op) const {
     if (auto declined = objection(op.forward)) return *declined;
     if (op.forward.pooling.kind == PoolKind::max) return scattering(Scatter(op, targets_));
-    Task task = task_for(op.forward, Line::backward);
+    auto task = task_for(op.forward, Line::backward);
     task.factor = static_cast<float>(op.factor);
     const std::optional<Job> job = design(task, targets_);
     if (!job) return too_large();
