@@ -64,9 +64,16 @@ Function::Function(const Gpu& gpu, const Source& source)
 
 void Function::launch_with(const Grid& grid, Stream stream, const void** arguments) const {
   const CurrentGpu current(gpu_);
-  check(cudaLaunchKernel(kernel_, dim3(static_cast<unsigned>(grid.blocks)), dim3(grid.threads),
-                         const_cast<void**>(arguments), grid.shared_bytes, native(stream)),
-        "launch a kernel");
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                            .pad = {},
+                            .val = {.programmaticStreamSerializationAllowed = 1}};
+  const cudaLaunchConfig_t launch{dim3(static_cast<unsigned>(grid.blocks)),
+                                  dim3(grid.threads),
+                                  static_cast<std::size_t>(grid.shared_bytes),
+                                  native(stream),
+                                  &early,
+                                  grid.starts_early ? 1U : 0U};
+  check(cudaLaunchKernelExC(&launch, kernel_, const_cast<void**>(arguments)), "launch a kernel");
 }
 
 }  // namespace tarn::cuda

@@ -15,6 +15,8 @@ struct Grid {
   int64_t blocks = 1;
   int threads = 256;
   int shared_bytes = 0;
+  /// Lets it start while the kernel before is ending. It must then wait for that itself.
+  bool starts_early = false;
 
   /// For a kernel that walks over `items` with `for_each_item` of elements.cuh.
   static Grid over(int64_t items, int threads = 256) {

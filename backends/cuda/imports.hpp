@@ -69,7 +69,7 @@ TARN_IMPORT(runtime, cudaGraphExecDestroy);
 TARN_IMPORT(runtime, cudaGraphInstantiate);
 TARN_IMPORT(runtime, cudaGraphLaunch);
 TARN_IMPORT(runtime, cudaGraphRetainUserObject);
-TARN_IMPORT(runtime, cudaLaunchKernel);
+TARN_IMPORT(runtime, cudaLaunchKernelExC);
 TARN_IMPORT(runtime, cudaLibraryGetKernel);
 TARN_IMPORT(runtime, cudaLibraryLoadData);
 TARN_IMPORT(runtime, cudaMalloc);

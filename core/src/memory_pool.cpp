@@ -13,10 +13,11 @@ namespace {
 /// Bounds the search for a block.
 constexpr std::size_t most_cached_blocks = 4096;
 
-/// Eight sizes per power of two, so that nearly equal requests share blocks.
+/// Eight sizes per power of two, so that nearly equal requests share blocks. An eighth of a whole
+/// model's arena would be too much to waste.
 int64_t size_class(int64_t bytes) {
   const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8);
-  const int64_t step = std::max(eighth, scratch_alignment);
+  const int64_t step = std::clamp(eighth, scratch_alignment, int64_t{8} << 20);
   return checked_mul(ceil_div(bytes, step), step);
 }
 

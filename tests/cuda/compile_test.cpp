@@ -53,9 +53,11 @@ TEST_CASE("the kernels of convolutions compile") {
        {std::pair(forward, DType::bf16), {data, DType::f16}, {weight, DType::f32}}) {
     const Convolution op{
         2, 24, 24, 24, 2, {Axis{}, axis, axis}, dtype, MemoryFormat::channels_last, pass};
-    CHECK_FALSE(cuda::compile(cuda::depthwise_source(op, pass == forward), 75).image.empty());
+    CHECK_FALSE(
+        cuda::compile(cuda::depthwise_source(testing::imagined_gpu(75), op, pass == forward), 75)
+            .image.empty());
   }
-  for (const char* kernel : {"fold<3, 2, 2, false>", "fold<1, 4, 1, true>"})
+  for (const char* kernel : {"fold<3, 2, 8>", "unfold<bf16, 1, 4, 1>"})
     CHECK_FALSE(cuda::compile({"fold.cuh", kernel}, 75).image.empty());
 }
 

@@ -14,7 +14,7 @@ Prepared convolution_kernel(const Site& site, const ConvolutionLayer& asked);
 std::optional<Kernel> depthwise_kernel(const Gpu& gpu, const ConvolutionLayer& layer);
 std::optional<Kernel> folded_kernel(const Site& site, const ConvolutionLayer& layer);
 
-Source depthwise_source(const Convolution& op, bool has_bias);
+Source depthwise_source(const Gpu& gpu, const Convolution& op, bool has_bias);
 
 /// The plain pass, if that is all there is to the layer.
 Op as_op(const ConvolutionLayer& layer);

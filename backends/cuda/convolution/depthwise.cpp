@@ -1,4 +1,4 @@
-// Chooses tiles for depthwise.cuh.
+// Chooses strips for depthwise.cuh.
 
 #include <fmt/format.h>
 
@@ -36,110 +36,121 @@ bool suits(const Convolution& op) {
 
 class Design {
  public:
-  explicit Design(const Convolution& op)
+  Design(const Gpu& gpu, const Convolution& op)
       : op_(op),
-        taps_(op.axes[1].kernel * op.axes[2].kernel),
-        width_(std::gcd(op.groups, taps_ <= 9    ? knob("K_DW_WIDTH", 4)
-                                   : taps_ <= 49 ? 2
-                                                 : 1)),
+        down_(op.axes[1]),
+        across_(op.axes[2]),
+        is_data_(op.pass == Pass::data),
+        taps_(down_.kernel * across_.kernel),
+        width_(std::gcd(op.groups, knob("K_DW_WIDTH", taps_ <= 9    ? 4
+                                                      : taps_ <= 49 ? 2
+                                                                    : 1))),
+        strip_(best_strip()),
         segments_(ceil_div(op.groups / width_, 32)),
-        team_(ceil_div(op.groups / width_, segments_)) {
-    choose_tile();
-    if (op.pass == Pass::weight) threads_ -= threads_ % team_;
+        team_(ceil_div(op.groups / width_, segments_)),
+        threads_(op.pass == Pass::weight ? 128 - 128 % team_ : 128),
+        resident_blocks_(gpu.multiprocessors * least_blocks()) {
+    // Each piece reads the rows round it again, so there are only as many as fill the GPU.
+    const int64_t whole_strips = op.batch * strips() * op.groups / width_;
+    const int64_t pieces =
+        ceil_div(resident_blocks_ * threads_ * knob("K_DW_FILL", 3), whole_strips);
+    steps_ = ceil_div(all_steps(),
+                      std::clamp<int64_t>(pieces, 1, ceil_div(all_steps(), 2 * down_.span())));
   }
 
   /// The kernel's Sizes.
-  std::array<int, 7> sizes() const {
-    const Axis& down = op_.axes[1];
-    const Axis& across = op_.axes[2];
+  std::array<int, 8> sizes() const {
     const auto narrow = [](auto... values) { return std::array{static_cast<int>(values)...}; };
-    return narrow(own(down), own(across), read(down), read(across), ceil_div(own(down), tile_[0]),
-                  ceil_div(own(across), tile_[1]), tiles());
+    return narrow(own(down_), own(across_), read(down_), read(across_), pieces(), strips(), steps_,
+                  items());
   }
 
   /// How many partial sums the weight pass leaves.
-  int64_t parts(const Gpu& gpu) const {
-    return std::clamp<int64_t>(
-        gpu.multiprocessors * least_blocks() * knob("K_DW_WAVES", 1) / segments_, 1,
-        ceil_div(tiles(), threads_ / team_));
+  int64_t parts() const {
+    const int64_t turns = ceil_div(items(), threads_ / team_);
+    return ceil_div(turns,
+                    ceil_div(turns, ceil_div(resident_blocks_ * knob("K_DW_WAVES", 4), segments_)));
   }
 
-  Grid grid(const Gpu& gpu) const {
-    return {op_.pass == Pass::weight ? parts(gpu) * segments_
-                                     : ceil_div(tiles() * op_.groups / width_, threads_),
+  Grid grid() const {
+    return {op_.pass == Pass::weight ? parts() * segments_
+                                     : ceil_div(items() * op_.groups / width_, threads_),
             static_cast<int>(threads_)};
   }
 
   Source source(bool has_bias) const {
-    const auto window = [&](int i) {
-      const Axis& axis = op_.axes[i + 1];
-      return fmt::format("{}, {}, {}, {}, {}", axis.kernel, axis.stride, axis.dilation, axis.before,
-                         tile_.at(i));
+    const auto window = [](const Axis& axis) {
+      return fmt::format("{}, {}, {}, {}", axis.kernel, axis.stride, axis.dilation, axis.before);
     };
-    return {
-        "depthwise.cuh", "depthwise",
-        fmt::format(
-            "{}#define ELEMENT {}\n#define DOWN {}\n#define ACROSS {}\n"
-            "constexpr bool is_data = {}, has_bias = {};\n"
-            "constexpr int channels = {}, width = {}, team = {}, threads = {}, least_blocks = {};",
-            op_.pass == Pass::weight ? "#define GIVES_WEIGHT\n" : "", to_string(op_.dtype),
-            window(0), window(1), op_.pass == Pass::data, has_bias, op_.groups, width_, team_,
-            threads_, least_blocks())};
+    return {"depthwise.cuh", "depthwise",
+            fmt::format("{}#define ELEMENT {}\n#define DOWN {}\n#define ACROSS {}\nconstexpr int "
+                        "UNROLL = {}, SKIPS = {};\n"
+                        "constexpr bool is_data = {}, has_bias = {};\n"
+                        "constexpr int channels = {}, width = {}, strip = {}, team = {}, threads = "
+                        "{}, least_blocks = {};",
+                        op_.pass == Pass::weight ? "#define GIVES_WEIGHT\n" : "",
+                        to_string(op_.dtype), window(down_), window(across_),
+                        knob("K_DW_UNROLL", 1), knob("K_DW_SKIPS", taps_ > 9), is_data_, has_bias,
+                        op_.groups, width_, strip_, team_, threads_, least_blocks())};
   }
 
  private:
-  int64_t own(const Axis& axis) const { return op_.pass == Pass::data ? axis.input : axis.output; }
-  int64_t read(const Axis& axis) const { return op_.pass == Pass::data ? axis.output : axis.input; }
-  int64_t tiles() const {
-    return op_.batch * ceil_div(own(op_.axes[1]), tile_[0]) * ceil_div(own(op_.axes[2]), tile_[1]);
+  int64_t own(const Axis& axis) const { return is_data_ ? axis.input : axis.output; }
+  int64_t read(const Axis& axis) const { return is_data_ ? axis.output : axis.input; }
+  int64_t all_steps() const {
+    return is_data_ ? ceil_div(down_.input + down_.before % down_.stride, down_.stride)
+                    : down_.output;
+  }
+  int64_t strips() const { return ceil_div(own(across_), strip_); }
+  int64_t pieces() const { return ceil_div(all_steps(), steps_); }
+  int64_t items() const { return op_.batch * pieces() * strips(); }
+
+  /// The cells that one step reads.
+  int64_t reads(int64_t strip) const {
+    return is_data_ ? ceil_div(strip + across_.span() - 1, across_.stride)
+                    : ((strip - 1) * across_.stride + across_.span()) * down_.stride;
   }
 
-  /// As many as leave each thread the registers for its weights, its tile and its loads.
-  int64_t least_blocks() const {
-    return std::clamp<int64_t>(
-        512 / ((taps_ + tile_[0] * tile_[1]) * width_ + knob("K_DW_SPARE", 56)), 2, 8);
+  /// About how many a thread needs: for the weights, the ring, two steps' cells and addresses.
+  int64_t registers(int64_t strip) const {
+    const int64_t ring = ceil_div(down_.span(), down_.stride) * (is_data_ ? down_.stride : 1);
+    return (taps_ + ring * strip + reads(strip)) * width_ +
+           reads(strip) * ceil_div(width_ * size_of(op_.dtype), 4) + 24;
   }
+  int64_t least_blocks() const { return std::clamp<int64_t>(512 / registers(strip_), 2, 8); }
 
-  /// The one with the fewest instructions for a whole image, among those that fit in registers.
-  void choose_tile() {
-    const bool is_data = op_.pass == Pass::data;
-    const auto reads = [&](const Axis& axis, int64_t tile) {
-      return is_data ? ceil_div(tile + axis.span() - 1, axis.stride)
-                     : (tile - 1) * axis.stride + axis.span();
+  /// The one with the fewest instructions for a whole row, among those that fit in registers.
+  int64_t best_strip() const {
+    const int64_t least = is_data_ ? across_.stride : 1;
+    if (knob("K_DW_STRIP", 0)) return round_up(knob("K_DW_STRIP", 0), least);
+    const auto cost = [&](int64_t strip) {
+      return ceil_div(own(across_), strip) * (strip * (taps_ + 2) + 3 * reads(strip) + 8);
     };
-    const Axis& down = op_.axes[1];
-    const Axis& across = op_.axes[2];
-    const std::array<int64_t, 2> least{is_data ? down.stride : 1, is_data ? across.stride : 1};
-    tile_ = least;
-    int64_t lowest = INT64_MAX;
-    for (int64_t rows = least[0]; rows <= 8; rows += least[0]) {
-      for (int64_t columns = least[1]; columns <= 8; columns += least[1]) {
-        const int64_t loads = reads(down, rows) * reads(across, columns);
-        if (rows * columns * width_ > knob("K_DW_TILE", 64) ||
-            loads * width_ > knob("K_DW_LOADS", 288))
-          continue;
-        const int64_t cost = ceil_div(own(down), rows) * ceil_div(own(across), columns) *
-                             (rows * columns * (taps_ + 2) + 4 * loads + 2 * taps_);
-        if (cost < lowest) std::tie(lowest, tile_) = std::pair(cost, std::array{rows, columns});
-      }
-    }
+    int64_t best = least;
+    for (int64_t strip = least; strip <= 8 && registers(strip) <= (taps_ <= 9 ? 168 : 255);
+         strip += least)
+      best = cost(strip) < cost(best) ? strip : best;
+    return best;
   }
 
   Convolution op_;
+  Axis down_, across_;
+  bool is_data_;
   int64_t taps_;
-  /// The channels of a thread.
-  int64_t width_;
-  int64_t segments_;
-  int64_t team_;
-  std::array<int64_t, 2> tile_{};
-  int64_t threads_ = 128;
+  /// The channels and the columns of a thread.
+  int64_t width_, strip_;
+  /// In the weight pass, a block's threads form teams that each have one segment of the channels.
+  int64_t segments_, team_;
+  int64_t threads_;
+  int64_t resident_blocks_;
+  int64_t steps_ = 1;
 };
 
 Kernel weight_kernel(const Gpu& gpu, const Convolution& op) {
-  const Design design(op);
+  const Design design(gpu, op);
   const int64_t channels = op.groups;
   const int64_t taps = op.weight().shape.elements() / channels;
-  const int64_t parts = design.parts(gpu);
+  const int64_t parts = design.parts();
   const Fused sum{
       {parts, taps, channels},
       parts > 1 ? 1U : 0U,
@@ -152,7 +163,7 @@ Kernel weight_kernel(const Gpu& gpu, const Convolution& op) {
   Kernel kernel{"depthwise", {}, merge.scratch_bytes};
   const int64_t partial_at =
       append_scratch(kernel.scratch_bytes, sum.domain.elements() * size_of(DType::f32));
-  kernel.run = [=, grid = design.grid(gpu), sizes = design.sizes()](const Buffers& buffers) {
+  kernel.run = [=, grid = design.grid(), sizes = design.sizes()](const Buffers& buffers) {
     void* partial = advanced(buffers.scratch, partial_at);
     function.get().launch(grid, buffers.stream, buffers.in[0], buffers.in[1], partial, sizes);
     merge.run({{partial}, buffers.out, buffers.scratch, buffers.stream});
@@ -165,12 +176,12 @@ Kernel weight_kernel(const Gpu& gpu, const Convolution& op) {
 }
 
 Kernel image_kernel(const Gpu& gpu, const Convolution& op, bool has_bias) {
-  const Design design(op);
+  const Design design(gpu, op);
   const int64_t taps = op.weight().shape.elements() / op.groups;
   const LazyFunction function(gpu, design.source(has_bias));
   return {.name = "depthwise",
           .run =
-              [function, grid = design.grid(gpu), sizes = design.sizes()](const Buffers& buffers) {
+              [function, grid = design.grid(), sizes = design.sizes()](const Buffers& buffers) {
                 function.get().launch(grid, buffers.stream, buffers.in[0], buffers.in[1],
                                       buffers.in[2], buffers.out[0], sizes);
               },
@@ -183,8 +194,8 @@ Kernel image_kernel(const Gpu& gpu, const Convolution& op, bool has_bias) {
 
 }  // namespace
 
-Source depthwise_source(const Convolution& op, bool has_bias) {
-  return Design(op).source(has_bias);
+Source depthwise_source(const Gpu& gpu, const Convolution& op, bool has_bias) {
+  return Design(gpu, op).source(has_bias);
 }
 
 std::optional<Kernel> depthwise_kernel(const Gpu& gpu, const ConvolutionLayer& layer) {

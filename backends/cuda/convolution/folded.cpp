@@ -1,10 +1,14 @@
-// Tensor cores are slow on a picture's few channels. A convolution with a stride can move each
-// block of pixels into the channels, and then run with a smaller window at a stride of 1.
+// Tensor cores are slow on a picture's few channels. So each block of pixels moves into the
+// channels, and the convolution runs with a smaller window at a stride of 1. A block is as high as
+// the stride, and as wide as several strides, whose results lie side by side in channels-last
+// anyway.
 
 #include <fmt/format.h>
 
 #include "backends/cuda/convolution/convolution.hpp"
+#include "backends/cuda/copy.hpp"
 #include "backends/cuda/function.hpp"
+#include "backends/cuda/fused/design.hpp"
 #include "core/src/scratch.hpp"
 
 namespace tarn::cuda {
@@ -24,83 +28,113 @@ bool suits(const Convolution& op) {
   };
   return size_of(op.dtype) == 2 && op.format == MemoryFormat::channels_last && op.rank == 2 &&
          op.pass != Pass::data && op.groups == 1 && op.in_channels <= most_channels &&
-         down.stride * across.stride > 1 && folds(down) && folds(across);
+         down.stride * across.stride > fused::knob("K_FOLD_STRIDE", 1) && folds(down) &&
+         folds(across);
 }
 
-Convolution folded(Convolution op) {
-  for (Axis& axis : op.spatial_axes()) {
-    op.in_channels *= axis.stride;
-    const int64_t kernel = ceil_div(axis.kernel, axis.stride);
-    axis = Axis::sliding({.input = axis.output + kernel - 1, .kernel = kernel});
-  }
-  op.in_channels = round_up(op.in_channels, vector_width);
-  return op;
-}
-
-/// Moves the cells of x or of a weight into their folded form, or back.
 class Folding {
  public:
-  Folding(const Gpu& gpu, const Convolution& op, bool of_weight, bool unfolds)
-      : function_(gpu, {"fold.cuh", fmt::format("fold<{}, {}, {}, {}>", op.in_channels,
-                                                op.axes[1].stride, op.axes[2].stride, unfolds)}) {
-    const TensorType plain = of_weight ? op.weight() : op.x();
-    const Shape shape = (of_weight ? folded(op).weight() : folded(op).x()).shape;
-    const Shape strides = plain.strides();
-    geometry_ = {shape.elements() / vector_width,
-                 shape[2],
-                 shape[3],
-                 plain.shape[2],
-                 plain.shape[3],
-                 of_weight ? 0 : op.axes[1].before,
-                 of_weight ? 0 : op.axes[2].before,
-                 strides[0],
-                 strides[1],
-                 strides[2],
-                 strides[3]};
+  explicit Folding(const Convolution& op) : op_(op), folded_(op) {
+    const int64_t channels = op.in_channels * op.axes[1].stride * op.axes[2].stride;
+    while (channels * pixels_ * 2 <= fused::knob("K_FOLD", 64) &&
+           op.axes[2].output % (pixels_ * 2) == 0)
+      pixels_ *= 2;
+    folded_.in_channels = round_up(channels * pixels_, vector_width);
+    folded_.out_channels *= pixels_;
+    for (const auto& [i, count] : {std::pair(1, int64_t{1}), {2, pixels_}}) {
+      const Axis& axis = op.axes.at(i);
+      const int64_t kernel = ceil_div(axis.kernel + (count - 1) * axis.stride, count * axis.stride);
+      folded_.axes.at(i) =
+          Axis::sliding({.input = axis.output / count + kernel - 1, .kernel = kernel});
+    }
   }
 
-  void operator()(const void* plain, const void* in_blocks, Stream stream) const {
-    function_.launch(Grid{ceil_div(geometry_[0], 256)}, stream, plain, in_blocks, geometry_);
+  const Convolution& folded() const { return folded_; }
+
+  /// Each of these copies from `in[0]` to `out[0]`.
+  using Mover = std::function<void(const Buffers&)>;
+  Mover of_x(const Gpu& gpu) const {
+    return mover(gpu, "fold<", op_.x(), folded_.x(), op_.axes[1].before, op_.axes[2].before);
+  }
+  Mover of_weight(const Gpu& gpu) const {
+    return mover(gpu, "fold<", op_.weight(), folded_.weight());
+  }
+  Mover of_gradient(const Gpu& gpu) const {
+    return mover(gpu, fmt::format("unfold<{}, ", to_string(op_.dtype)), op_.weight(),
+                 folded_.weight());
+  }
+  Mover of_bias(const Gpu& gpu) const {
+    return kernel_for(gpu, Copy{{pixels_, op_.out_channels},
+                                {0, 1},
+                                {op_.out_channels, 1},
+                                op_.dtype,
+                                op_.dtype})
+        .run;
   }
 
  private:
-  Function function_;
-  /// The kernel's Geometry.
-  std::array<int64_t, 11> geometry_;
+  Mover mover(const Gpu& gpu, const std::string& kernel, const TensorType& plain,
+              const TensorType& folded, int64_t top = 0, int64_t left = 0) const {
+    const Function function(
+        gpu, {"fold.cuh", fmt::format("{}{}, {}, {}>", kernel, op_.in_channels, op_.axes[1].stride,
+                                      op_.axes[2].stride * pixels_)});
+    const Shape strides = plain.strides();
+    const int64_t items = kernel.starts_with("fold") ? folded.shape.elements() / vector_width
+                                                     : plain.shape.elements();
+    // The kernels' Geometry.
+    const std::array geometry{items,          folded.shape[0],    folded.shape[2], folded.shape[3],
+                              plain.shape[0], plain.shape[2],     plain.shape[3],  top,
+                              left,           op_.axes[2].stride, strides[0],      strides[1],
+                              strides[2],     strides[3]};
+    return [=](const Buffers& buffers) {
+      function.launch(Grid{ceil_div(items, 256)}, buffers.stream, buffers.in[0], buffers.out[0],
+                      geometry);
+    };
+  }
+
+  Convolution op_;
+  Convolution folded_;
+  /// How many results along a row become one.
+  int64_t pixels_ = 1;
 };
+
+/// Gives the kernel that input folded, in its scratch.
+void fold_input(Kernel& kernel, int input, int64_t bytes, const Folding::Mover& fold) {
+  kernel.run = [=, run = kernel.run,
+                at = append_scratch(kernel.scratch_bytes, bytes)](Buffers buffers) {
+    void* folded = advanced(buffers.scratch, at);
+    fold({{std::exchange(buffers.in.at(input), folded)}, {folded}, nullptr, buffers.stream});
+    run(buffers);
+  };
+}
 
 }  // namespace
 
 std::optional<Kernel> folded_kernel(const Site& site, const ConvolutionLayer& layer) {
   const Convolution& op = layer.convolution;
   if (!suits(op) || std::getenv("K_NO_FOLD")) return std::nullopt;
-  ConvolutionLayer inner = layer;
-  inner.convolution = folded(op);
-  const Prepared prepared = cudnn_convolution(site, inner);
+  const Folding folding(op);
+  const Convolution& folded = folding.folded();
+  const Prepared prepared =
+      cudnn_convolution(site, {folded, layer.bias, layer.accumulate, layer.activation});
   if (std::holds_alternative<Declined>(prepared)) return std::nullopt;
   Kernel kernel = std::get<Kernel>(prepared);
   kernel.weight_format = MemoryFormat::channels_first;
-
-  const bool gives_weight = op.pass == Pass::weight;
-  const Folding of_x(site.gpu, op, false, false);
-  const Folding of_weight(site.gpu, op, true, gives_weight);
-  const int64_t weight_bytes = inner.convolution.weight().bytes();
-  const int64_t x_at = append_scratch(kernel.scratch_bytes, inner.convolution.x().bytes());
-  const int64_t weight_at = append_scratch(kernel.scratch_bytes, gives_weight ? weight_bytes : 0);
-  kernel.run = [=, convolve = kernel.run](const Buffers& buffers) {
-    Buffers own = buffers;
-    const int x = gives_weight ? 1 : 0;
-    own.in.at(x) = advanced(buffers.scratch, x_at);
-    if (gives_weight) own.out[0] = advanced(buffers.scratch, weight_at);
-    of_x(buffers.in.at(x), own.in.at(x), buffers.stream);
-    convolve(own);
-    if (gives_weight) of_weight(buffers.out[0], own.out[0], buffers.stream);
+  fold_input(kernel, op.pass == Pass::weight ? 1 : 0, folded.x().bytes(), folding.of_x(site.gpu));
+  if (layer.bias && folded.out_channels > op.out_channels)
+    fold_input(kernel, 2, folded.out_channels * size_of(op.dtype), folding.of_bias(site.gpu));
+  if (op.pass == Pass::forward) {
+    kernel.pack = folding.of_weight(site.gpu);
+    kernel.packed_bytes = folded.weight().bytes();
+    return kernel;
+  }
+  kernel.run = [run = kernel.run,
+                at = append_scratch(kernel.scratch_bytes, folded.weight().bytes()),
+                unfold = folding.of_gradient(site.gpu)](const Buffers& buffers) {
+    void* gradient = advanced(buffers.scratch, at);
+    run({buffers.in, {gradient}, buffers.scratch, buffers.stream});
+    unfold({{gradient}, buffers.out, nullptr, buffers.stream});
   };
-  if (gives_weight) return kernel;
-  kernel.pack = [of_weight](const Buffers& buffers) {
-    of_weight(buffers.in[0], buffers.out[0], buffers.stream);
-  };
-  kernel.packed_bytes = weight_bytes;
   return kernel;
 }
 

@@ -89,6 +89,7 @@ Design::Design(const Gpu& gpu, const Fused& simplified, int widest)
     row_rank += numbers_rows(op, axis) ? 1 : 0;
     (numbers_rows(op, axis) ? rows : length) *= op.domain[axis];
   }
+  starts_early = gpu.architecture >= 90 && knob("K_PDL", 0) > 0;
   choose_width(widest);
   length /= width;
   if (by_columns) {

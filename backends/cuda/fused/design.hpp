@@ -26,7 +26,7 @@ struct Design {
   bool prefetches() const { return loops() && !by_columns && row_rank == 1 && width > 1; }
   /// Of the inputs, the outputs and the positions.
   std::vector<const Shape*> all_strides() const;
-  Grid grid() const { return {segments * row_blocks, threads}; }
+  Grid grid() const { return {segments * row_blocks, threads, 0, starts_early}; }
   /// The kernel's Geometry. The extents and constants are there, so that one binary serves many.
   std::vector<int64_t> words() const;
   Source source() const;
@@ -48,6 +48,7 @@ struct Design {
   int64_t row_blocks = 1;
   /// How many rows a thread that loops has in flight.
   int rows_unrolled = 1;
+  bool starts_early = false;
 
  private:
   void choose_width(int widest);

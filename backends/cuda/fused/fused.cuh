@@ -295,5 +295,10 @@ class Thread {
 __global__ void __launch_bounds__(threads, MINB)
     fused(const __grid_constant__ Pointers pointers, const __grid_constant__ Geometry geometry) {
   Thread thread(pointers, geometry);
+#if __CUDA_ARCH__ >= 900 && PDL > 0
+  if (PDL == 3) asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (PDL == 2) asm volatile("griddepcontrol.launch_dependents;");
+#endif
   PROGRAM
 }

@@ -105,6 +105,19 @@ inline f32 maximum(f32 a, f32 b) {
 }
 #endif
 
+template <class To, class From>
+auto cast(From a) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (is_same<To, bf16> && is_same<From, f32>) {
+    // The upper of a pair is already in f32's place, and rounding pairs is the faster instruction.
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(a));
+    return __uint_as_float(pair);
+  } else
+#endif
+    return widen(convert<To>(a));
+}
+
 template <class T>
 T divide(T a, T b) {
   if constexpr (approximates && is_same<T, f32>) {

@@ -143,7 +143,7 @@ class Writer {
     }
     define(step, made,
            step.code == Opcode::cast
-               ? fmt::format("widen(convert<{}>({}))", to_string(step.type), arguments[0])
+               ? fmt::format("op::cast<{}>({})", to_string(step.type), arguments[0])
                : fmt::format("op::{}({})", name_of(step), fmt::join(arguments, ", ")));
   }
 
@@ -175,18 +175,18 @@ Source Design::source() const {
                                                      : "down";
   // Those that lie within the row for every thread need no mask.
   const int64_t whole_vectors = segments == 1 && op.reduced != 0 ? length / team : 0;
-  return {
-      "fused.cuh", "fused",
-      fmt::format(
-          "using Index = {};\nconstexpr bool approximates = {};\n#define WALK {}\n#define MINB {}\n"
-          "constexpr int rank = {}, row_rank = {}, width = {}, vectors = {}, "
-          "whole_vectors = {}, team = {}, threads = {}, rows_unrolled = {};\n"
-          "constexpr int pointer_count = {}, operand_count = {}, constant_count = "
-          "{};\n#define PROGRAM {}",
-          is_large ? "i64" : "i32", std::ranges::any_of(op.outputs, has_few_bits), walk,
-          by_columns ? knob("K_MINB", 2) : 1, op.domain.rank(), row_rank, width, vectors,
-          whole_vectors, team, threads, rows_unrolled, op.inputs.size() + op.outputs.size(),
-          all_strides().size(), writer.constants(), writer.program())};
+  return {"fused.cuh", "fused",
+          fmt::format("using Index = {};\nconstexpr bool approximates = {};\n#define WALK "
+                      "{}\n#define MINB {}\n#define PDL {}\n"
+                      "constexpr int rank = {}, row_rank = {}, width = {}, vectors = {}, "
+                      "whole_vectors = {}, team = {}, threads = {}, rows_unrolled = {};\n"
+                      "constexpr int pointer_count = {}, operand_count = {}, constant_count = "
+                      "{};\n#define PROGRAM {}",
+                      is_large ? "i64" : "i32", std::ranges::any_of(op.outputs, has_few_bits), walk,
+                      by_columns ? knob("K_MINB", 2) : 1, knob("K_PDL", 0), op.domain.rank(),
+                      row_rank, width, vectors, whole_vectors, team, threads, rows_unrolled,
+                      op.inputs.size() + op.outputs.size(), all_strides().size(),
+                      writer.constants(), writer.program())};
 }
 
 }  // namespace tarn::cuda::fused

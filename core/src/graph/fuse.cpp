@@ -40,8 +40,10 @@ class Fuser {
       if (op != nullptr && op->domain.elements() > 0) place(node, *op);
       // A view or a constant waits for its first reader, so that it closes no group early.
       else if (!std::holds_alternative<View>(node.action) &&
-               !std::holds_alternative<Constant>(node.action))
+               !std::holds_alternative<Constant>(node.action)) {
         emit(node);
+        close_reductions();
+      }
     }
     for (const ValueId id : graph_.outputs) require(id);
     for (const IndexCheck& check : graph_.checks) require(check.extremes);
@@ -53,6 +55,17 @@ class Fuser {
     for (const ValueId id : node.inputs) require(id);
     for (const ValueId id : node.outputs) is_emitted_[id] = true;
     emitted_.push_back(node);
+  }
+
+  /// A group that has only reduced results must not keep its large inputs alive.
+  void close_reductions() {
+    for (; checked_ < groups_.size(); ++checked_) {
+      Group& group = groups_[checked_];
+      const auto is_reduced = [&](ValueId id) { return graph_.types[id].shape != group.domain; };
+      if (group.is_open && group.reduced != 0 &&
+          std::ranges::all_of(operands(group.nodes).second, is_reduced))
+        close(group);
+    }
   }
 
   /// Emits whatever makes the value.
@@ -131,9 +144,13 @@ class Fuser {
                            : op.reduced != 0                                  ? read_by_[id]
                                                                               : nullptr);
     }
+    std::erase(candidates, nullptr);
+    // Work on rows can join a reduction only while it is alone.
+    std::ranges::stable_sort(candidates, std::greater(),
+                             [](const Group* each) { return each->domain.elements(); });
     Group own{op.domain, op.reduced, {&node}};
     for (Group* other : candidates) {
-      if (other == nullptr || !other->is_open) continue;
+      if (!other->is_open) continue;
       if (std::optional<Group> both = joined(own, *other, node)) {
         own = *std::move(both);
         other->is_open = false;
@@ -156,6 +173,7 @@ class Fuser {
   std::vector<int> readers_;
   std::vector<Node*> makers_;
   std::deque<Group> groups_;
+  std::size_t checked_ = 0;
   /// For each value, the group that makes it, and the last one that read it from memory.
   std::vector<Group*> group_of_;
   std::vector<Group*> read_by_;

@@ -76,12 +76,13 @@ void rename_buffer(Code& code, BufferId from, BufferId to) {
   }
 }
 
-std::vector<std::vector<std::size_t>> predecessors(const Code& code) {
-  const std::size_t count = code.launches.size();
+std::vector<std::vector<std::size_t>> predecessors(const Code& code,
+                                                   std::span<const Launch> launches) {
+  const std::size_t count = launches.size();
   std::vector<std::vector<Use>> uses;
   std::vector<std::vector<std::size_t>> all(count);
   for (std::size_t i = 0; i < count; ++i) {
-    uses.push_back(uses_of(code, code.launches[i]));
+    uses.push_back(uses_of(code, launches[i]));
     std::vector<bool> is_awaited(i);
     for (std::size_t earlier = i; earlier-- > 0;) {
       if (!is_awaited[earlier] && !conflict(uses[i], uses[earlier])) continue;

@@ -10,7 +10,9 @@ namespace tarn {
 bool may_overwrite(const Code& code, BufferId input, BufferId result);
 void rename_buffer(Code& code, BufferId from, BufferId to);
 
-/// For each launch, the fewest earlier ones that it must wait for. The arena must be laid out.
-std::vector<std::vector<std::size_t>> predecessors(const Code& code);
+/// For each of some of its launches, the fewest earlier ones that it must wait for. The arena must
+/// be laid out.
+std::vector<std::vector<std::size_t>> predecessors(const Code& code,
+                                                   std::span<const Launch> launches);
 
 }  // namespace tarn

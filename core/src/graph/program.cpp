@@ -42,14 +42,19 @@ Buffers Program::buffers_of(const Launch& launch, const Frame& frame, Stream str
   return buffers;
 }
 
-void Program::launch_all(const Frame& frame, Stream stream) const {
-  for (const Launch& each : code_.launches) each.run(buffers_of(each, frame, stream));
+void Program::launch(std::size_t number, const Frame& frame, Stream stream) const {
+  code_.launches[number].run(buffers_of(code_.launches[number], frame, stream));
 }
 
-Work Program::record(const Frame& frame, const Device& device) const {
+void Program::launch_all(const Frame& frame, Stream stream) const {
+  for (std::size_t i = 0; i < code_.launches.size(); ++i) launch(i, frame, stream);
+}
+
+Work Program::record(const Frame& frame, const Device& device, std::size_t first) const {
   std::vector<Backend::Task> tasks;
-  for (std::vector<std::size_t>& after : predecessors(code_)) {
-    const Launch& launch = code_.launches[tasks.size()];
+  for (std::vector<std::size_t>& after :
+       predecessors(code_, std::span(code_.launches).subspan(first))) {
+    const Launch& launch = code_.launches[first + tasks.size()];
     const auto work = [run = launch.run,
                        fixed = buffers_of(launch, frame, nullptr)](Stream stream) {
       Buffers buffers = fixed;
@@ -122,7 +127,7 @@ std::vector<double> Program::profile(const Tensors& inputs, const Device& device
   for (int run = 0; run < std::max(runs, 1); ++run) {
     for (std::size_t i = 0; i < times.size(); ++i) {
       const auto start = Clock::now();
-      code_.launches[i].run(buffers_of(code_.launches[i], frame, device.stream()));
+      launch(i, frame, device.stream());
       device.synchronize();
       times[i].push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
     }

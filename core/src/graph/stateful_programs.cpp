@@ -11,12 +11,20 @@ namespace {
 
 constexpr std::size_t most_programs = 16;
 
+/// Whether nothing but the first launch reads that input.
+bool is_read_only_first(const Code& code, BufferId input) {
+  return std::ranges::none_of(std::span(code.launches).subspan(1), [&](const Launch& launch) {
+    return std::ranges::count(launch.inputs, input, &Address::buffer) > 0;
+  });
+}
+
 }  // namespace
 
 /// A program on memory that stays put. It knows the state only by its addresses.
 struct StatefulPrograms::Recording {
   std::shared_ptr<const ProgramCache::Entry> entry;
   std::vector<void*> state;
+  /// Undefined for one that needs no copy.
   Tensors inputs;
   Tensors outputs;
   Work replay{};
@@ -82,19 +90,26 @@ void StatefulPrograms::replay(const std::shared_ptr<const ProgramCache::Entry>& 
     if (found != recordings_.end()) recordings_.erase(found);
     if (recordings_.size() == most_programs) recordings_.pop_back();
     Recording fresh{entry, addresses, {}, program.new_outputs(device)};
-    for (const Tensor& input : given) fresh.inputs.emplace_back(input.type(), device);
+    for (const Tensor& input : given) {
+      const bool needs_copy = !is_read_only_first(program.code(), resident + fresh.inputs.size());
+      fresh.inputs.push_back(needs_copy ? Tensor(input.type(), device) : Tensor());
+    }
     recordings_.push_front(std::make_shared<Recording>(std::move(fresh)));
   }
 
   Recording& recording = *recordings_.front();
-  for (std::size_t i = 0; i < given.size(); ++i) recording.inputs[i].copy_from(given[i]);
+  Program::Frame frame{call.inputs, recording.outputs, arena_};
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (recording.inputs[i].defined())
+      (frame.inputs[resident + i] = recording.inputs[i]).copy_from(given[i]);
+  }
   if (recording.replay) {
+    // This one mostly converts the batch, so leaving it out of the recording saves copying that.
+    program.launch(0, frame, device.stream());
     recording.replay(device.stream());
   } else {
-    Program::Frame frame{call.inputs, recording.outputs, arena_};
-    std::ranges::copy_backward(recording.inputs, frame.inputs.end());
     program.launch_all(frame, device.stream());
-    recording.replay = program.record(frame, device);
+    recording.replay = program.record(frame, device, 1);
   }
   for (std::size_t i = 0; i < call.outputs.size(); ++i)
     call.outputs[i].copy_from(recording.outputs[i]);

@@ -17,9 +17,11 @@ namespace {
 /// numbers again, so no mask is kept.
 Tensors dropped(const Tensors& inputs, const Settings& settings) {
   const double p = settings[0];
-  Tensor choices = inputs[0];
+  Shape shape = inputs[0].shape();
   for (const double axis : std::span(settings).subspan(1))
-    choices = choices.slice(static_cast<int>(axis), 0, 1);
+    shape[shape.resolve_axis(static_cast<int>(axis))] = 1;
+  // A view of x would keep this apart from the kernel that makes x.
+  const Tensor choices = settings.size() == 1 ? inputs[0] : inputs[1].broadcast_to(shape);
   return {where(random_like(choices, inputs[1]) < p, 0, inputs[0] * (p < 1 ? 1 / (1 - p) : 0))};
 }
 
