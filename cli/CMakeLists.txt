@@ -1,7 +1,19 @@
-add_executable(tarn_cli input_types.cpp inspect.cpp main.cpp run.cpp run_files.cpp)
+add_executable(tarn_cli input_types.cpp inspect.cpp main.cpp run.cpp run_files.cpp
+  train/batch_counters.cpp
+  train/data.cpp
+  train/history.cpp
+  train/interrupt.cpp
+  train/labels.cpp
+  train/options.cpp
+  train/outputs.cpp
+  train/plot.cpp
+  train/progress.cpp
+  train/score.cpp
+  train/tally.cpp
+  train/train.cpp)
 set_target_properties(tarn_cli PROPERTIES OUTPUT_NAME tarn)
 target_include_directories(tarn_cli PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(tarn_cli PRIVATE TARN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tarn_cli PRIVATE tarn CLI11::CLI11 fmt::fmt)
+target_link_libraries(tarn_cli PRIVATE tarn CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # The library does the work, and this builds several times faster unoptimised.
 target_compile_options(tarn_cli PRIVATE -O0)

@@ -35,6 +35,7 @@ struct Options {
   std::uint64_t seed = 0;
   bool profile = false;
 
+  Device device() const { return Device(backend.empty() ? "cpu" : backend); }
   MemoryFormat format_or(MemoryFormat otherwise) const {
     return memory_format.empty() ? otherwise : parse_memory_format(memory_format);
   }

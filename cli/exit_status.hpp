@@ -14,6 +14,15 @@ inline constexpr int failure = 1;
 inline constexpr int invalid_input = 2;
 inline constexpr int unsupported = 3;
 
+/// A signal asked the program to stop, and it has tidied up.
+class Interrupted : public Error {
+ public:
+  explicit Interrupted(int signal) : Error("interrupted"), status(128 + signal) {}
+
+  /// As a shell reports a program that the signal has ended.
+  int status;
+};
+
 /// Runs `work`, prints any error, and returns the program's exit status.
 int exit_status(std::string_view program, auto work) {
   const auto report = [&](const char* message, int status) {
@@ -31,6 +40,8 @@ int exit_status(std::string_view program, auto work) {
     return report(error.what(), invalid_input);
   } catch (const Unsupported& error) {
     return report(error.what(), unsupported);
+  } catch (const Interrupted& error) {
+    return report(error.what(), error.status);
   } catch (const std::bad_alloc&) {
     return report("out of host memory", failure);
   } catch (const std::exception& error) {

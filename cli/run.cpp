@@ -93,7 +93,7 @@ void run(const Options& options) {
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   nn::ModelFile file = nn::ModelFile::load(options.model, options.type);
   nn::Module& model = *file.model;
-  const Device device(options.backend.empty() ? "cpu" : options.backend);
+  const Device device = options.device();
   RunFiles files(options, file);
 
   Tensors inputs = files.read_inputs();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tarn/arrange.hpp>
 #include <tarn/nn/pool_module.hpp>
 
 #include "core/src/files/file.hpp"
@@ -45,7 +46,17 @@ int spatial_rank(const nn::Module& module) {
   return 0;
 }
 
-/// Puts each `name=path` at its name's position, and the other paths at the free ones, in order.
+/// A batch of 8-bit pictures, each prepared as a picture file would be.
+Tensor as_pictures(const Tensor& array, const nn::PictureSettings& settings) {
+  const nn::Arrays pictures(Tensors{array.shape().rank() == 3 ? array.unsqueeze(1) : array},
+                            Tensors(), {.picture = settings});
+  Tensors prepared;
+  for (int64_t i = 0; i < pictures.size(); ++i) prepared.push_back(pictures.sample(i, 0).inputs[0]);
+  return concat(prepared, 0);
+}
+
+}  // namespace
+
 std::vector<std::string> in_order(std::string_view option, const std::vector<std::string>& given,
                                   const std::vector<std::string>& names) {
   std::vector<std::string> paths;
@@ -71,8 +82,6 @@ std::vector<std::string> in_order(std::string_view option, const std::vector<std
   }
   return paths;
 }
-
-}  // namespace
 
 RunFiles::RunFiles(const Options& options, const nn::ModelFile& model)
     : options_(options),
@@ -147,6 +156,10 @@ Tensors RunFiles::read_inputs() {
         channel_axis_ = leading == 1 && spatial > 0 ? 0 : 1;
     }
     inputs.push_back(is_picture ? stored : from_file_order(stored));
+  }
+  if (model_.picture.arrays && inputs[0].dtype() == DType::u8) {
+    inputs[0] = in_file(inputs_[0], [&] { return as_pictures(inputs[0], model_.picture); });
+    input_is_integer_ = false;
   }
   return inputs;
 }

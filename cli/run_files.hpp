@@ -8,6 +8,10 @@
 
 namespace tarn::cli {
 
+/// Puts each `name=path` at its name's position, and the other paths at the free ones, in order.
+std::vector<std::string> in_order(std::string_view option, const std::vector<std::string>& given,
+                                  const std::vector<std::string>& names);
+
 /// The tensors that one `tarn run` reads and writes, in the axis order that its options give.
 class RunFiles {
  public:

@@ -1,10 +1,18 @@
+find_package(ZLIB REQUIRED)
+
 target_sources(tarn PRIVATE
+  src/compile/differentiation.cpp
   src/compile/executable.cpp
   src/compile/gradients.cpp
   src/compile/traced_model.cpp
   src/config/fields.cpp
   src/config/padding.cpp
   src/config/read_fields.cpp
+  src/data/arrays.cpp
+  src/data/augmentation.cpp
+  src/data/idx.cpp
+  src/data/loader.cpp
+  src/data/picture_folder.cpp
   src/functions/activations.cpp
   src/functions/norms.cpp
   src/functions/products.cpp
@@ -20,8 +28,10 @@ target_sources(tarn PRIVATE
   src/layers/tensor_layers.cpp
   src/model_file/blocks.cpp
   src/model_file/builder.cpp
+  src/model_file/framing.cpp
   src/model_file/model_file.cpp
   src/model_file/picture_settings.cpp
+  src/model_file/recipe.cpp
   src/model_file/registry.cpp
   src/model_file/repetition.cpp
   src/model_file/resample.cpp
@@ -37,10 +47,24 @@ target_sources(tarn PRIVATE
   src/summary/print.cpp
   src/summary/summarize.cpp
   src/summary/table.cpp
+  src/train/checkpoint.cpp
+  src/train/checkpoint_file.cpp
+  src/train/in_place.cpp
+  src/train/losses.cpp
+  src/train/optimizer.cpp
+  src/train/optimizer_configs.cpp
+  src/train/parameter_groups.cpp
+  src/train/schedules.cpp
+  src/train/step_graphs.cpp
+  src/train/trainer.cpp
+  src/train/update_rule.cpp
+  src/weights/heads.cpp
   src/weights/mismatch.cpp
   src/weights/paths.cpp
   src/weights/weights.cpp)
 # A table of a hundred configs, which is read once, builds in half the time like this.
 set_source_files_properties(src/model_file/registry.cpp TARGET_DIRECTORY tarn PROPERTIES COMPILE_OPTIONS -O0)
+target_include_directories(tarn SYSTEM PRIVATE ${ZLIB_INCLUDE_DIRS})
+tarn_link_private(${ZLIB_LIBRARIES})
 tarn_embed(tarn src/model_file/schema_skeleton.json)
 tarn_public_headers(tarn include)

@@ -135,13 +135,27 @@ std::vector<Entry> read_entries(const Json& header, int64_t data_bytes) {
   return entries;
 }
 
-void add_aliases(const Json& metadata, StoredTensors& stored) {
-  if (!metadata.is_object()) return;
-  for (const auto& item : metadata.items()) {
-    if (item.value().is_string() && stored.tensors.contains(item.value().get<std::string>()) &&
-        !stored.tensors.contains(item.key()))
-      stored.aliases[item.key()] = item.value().get<std::string>();
+Metadata texts_in(const Json& header, std::string_view key) {
+  Metadata texts;
+  const Json object = header.value(std::string(key), Json());
+  for (const auto& item : object.items()) {
+    if (object.is_object() && item.value().is_string())
+      texts[item.key()] = item.value().get<std::string>();
   }
+  return texts;
+}
+
+void add_metadata(const Metadata& metadata, StoredTensors& stored) {
+  for (const auto& [key, text] : metadata) {
+    const bool is_alias = stored.tensors.contains(text) && !stored.tensors.contains(key);
+    (is_alias ? stored.aliases : stored.metadata)[key] = text;
+  }
+}
+
+bool is_index(const fs::path& path) {
+  const FileKind kind = kind_of(path);
+  return kind == FileKind::json ||
+         (kind == FileKind::unknown && lower_case(path.extension().string()) == ".json");
 }
 
 void add_file(const fs::path& path, StoredTensors& stored) {
@@ -152,7 +166,7 @@ void add_file(const fs::path& path, StoredTensors& stored) {
       if (!stored.tensors.emplace(entry.name, entry.type->read(file, entry.shape, false)).second)
         throw InvalidArgument(in_quotes(entry.name) + " is in another shard too");
     }
-    add_aliases(header.value(std::string(metadata_key), Json()), stored);
+    add_metadata(texts_in(header, metadata_key), stored);
   });
 }
 
@@ -171,7 +185,7 @@ void add_shards(const fs::path& path, StoredTensors& stored) {
                             " is not in the index's folder");
     add_file(path.parent_path() / shard, stored);
   }
-  add_aliases(index.value("metadata", Json()), stored);
+  add_metadata(texts_in(index, "metadata"), stored);
   for (const auto& item : places.items()) {
     if (!stored.tensors.contains(item.key()) && !stored.aliases.contains(item.key()))
       throw InvalidArgument(fmt::format("{} is not in {}, or any other shard",
@@ -183,14 +197,20 @@ void add_shards(const fs::path& path, StoredTensors& stored) {
 
 StoredTensors read_safetensors(const fs::path& path) {
   StoredTensors stored;
-  const FileKind kind = kind_of(path);
-  if (kind == FileKind::json ||
-      (kind == FileKind::unknown && lower_case(path.extension().string()) == ".json")) {
+  if (is_index(path)) {
     in_file(path, [&] { add_shards(path, stored); });
   } else {
     add_file(path, stored);
   }
   return stored;
+}
+
+Metadata read_metadata(const fs::path& path) {
+  if (is_index(path)) return {};
+  return in_file_of(FileKind::safetensors, path, [&] {
+    BinaryReader file(path);
+    return texts_in(read_header(file), metadata_key);
+  });
 }
 
 NamedTensors load_safetensors(const fs::path& path) { return read_safetensors(path).tensors; }
@@ -202,13 +222,20 @@ void save_safetensors(const fs::path& path, const NamedTensors& tensors) {
 }
 
 void write_safetensors(PendingFile& file, const NamedTensors& tensors) {
+  write_safetensors(file, tensors, {});
+}
+
+void write_safetensors(PendingFile& file, const NamedTensors& tensors, const Metadata& metadata) {
   // Widest first, so that each tensor is aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
   std::ranges::sort(ordered, {}, [](const auto& item) {
     return std::pair(-size_of(item.second.dtype()), item.first);
   });
 
-  std::string header = fmt::format(R"({{"{}":{{"format":"pt"}})", metadata_key);
+  std::string header = fmt::format(R"({{"{}":{{"format":"pt")", metadata_key);
+  for (const auto& [key, text] : metadata)
+    header += "," + json_string(key) + ":" + json_string(text);
+  header += '}';
   int64_t offset = 0;
   for (const auto& [name, tensor] : ordered) {
     if (name == metadata_key) throw InvalidArgument(in_quotes(name) + " cannot name a tensor");
@@ -222,6 +249,8 @@ void write_safetensors(PendingFile& file, const NamedTensors& tensors) {
     offset = end;
   }
   header += '}';
+  if (std::ssize(header) > most_json_bytes)
+    throw InvalidArgument("the names and the metadata are too long for the file to be read again");
   header.resize(round_up(std::ssize(header), 8), ' ');
 
   file.write(little_endian(std::ssize(header), 8) + header);

@@ -24,7 +24,7 @@ void check_range(const Field& field, auto value) {
 }
 
 void check_value(const Field& field) {
-  std::visit(Overloaded{[](bool*) {},
+  std::visit(Overloaded{[](bool*) {}, [](std::optional<bool>*) {},
                         [&](std::optional<int64_t>* number) {
                           if (*number) check_range(field, **number);
                         },
@@ -83,6 +83,9 @@ Text text_of(const Field& field) {
                  [](std::optional<double>* number) {
                    return both(*number ? fmt::format("{}", **number) : "null");
                  },
+                 [](std::optional<bool>* flag) {
+                   return both(*flag ? fmt::format("{}", **flag) : "null");
+                 },
                  [](Shape* list) { return both(to_string(*list)); },
                  [](std::vector<double>* list) {
                    return both(fmt::format("[{}]", fmt::join(*list, ", ")));
@@ -108,6 +111,12 @@ std::string json_members(const std::vector<Setting>& settings, std::string_view 
                         setting.json);
   }
   return text;
+}
+
+std::string described(std::string_view type, std::vector<Setting> settings) {
+  std::erase_if(settings, [](const Setting& setting) { return setting.is_default; });
+  if (!type.empty()) settings.insert(settings.begin(), {"type", json_string(type), {}, {}});
+  return "{" + json_members(settings, ", ") + "}";
 }
 
 void detail::check(std::string_view type, const Fields& fields) {

@@ -22,6 +22,15 @@ void check_fields(const Fields& fields);
 /// `"key": value` for each setting.
 std::string json_members(const std::vector<Setting>& settings, std::string_view separator);
 
+/// A JSON object with any type, and the settings that are not at their defaults. So it stays the
+/// same when a later release adds a setting.
+std::string described(std::string_view type, std::vector<Setting> settings);
+std::string described(const auto& config) { return described(config.type(), config.settings()); }
+template <class... Configs>
+std::string described(const std::variant<Configs...>& choice) {
+  return std::visit([](const auto& config) { return described(config); }, choice);
+}
+
 // Rows that several tables have.
 
 inline Field count_field(std::string_view key, int64_t& count, std::string_view about) {

@@ -12,12 +12,6 @@
 namespace tarn::nn {
 namespace {
 
-bool read_bool(const Json& value) {
-  if (value.is_boolean()) return value.get<bool>();
-  if (value == 0 || value == 1) return value == 1;
-  throw InvalidArgument(shown(value) + " is not true or false");
-}
-
 double read_real(const Json& value) {
   if (!value.is_number()) throw InvalidArgument(shown(value) + " is not a number");
   return value.get<double>();
@@ -71,6 +65,7 @@ Padding read_padding(const Json& value, int rank) {
 void read_value(const Json& value, const Field& field) {
   std::visit(
       Overloaded{[&](bool* flag) { *flag = read_bool(value); },
+                 [&](std::optional<bool>* flag) { *flag = read_bool(value); },
                  [&](double* number) { *number = read_real(value); },
                  [&](std::optional<double>* number) { *number = read_real(value); },
                  [&](Shape* list) {
@@ -125,6 +120,12 @@ void read_field(const Json& object, const Field& field, const Fields& fields) {
 
 }  // namespace
 
+bool read_bool(const Json& value) {
+  if (value.is_boolean()) return value.get<bool>();
+  if (value == 0 || value == 1) return value == 1;
+  throw InvalidArgument(shown(value) + " is not true or false");
+}
+
 void require_known_keys(const Json& object, const Keys& known) {
   for (const auto& item : object.items()) {
     if (std::ranges::find(known, item.key()) != known.end()) continue;
@@ -163,7 +164,7 @@ void detail::from_json(std::string_view type, const Fields& fields, std::string_
   if (!object.is_object()) throw InvalidArgument(shown(object) + " is not a JSON object");
   type_name(object.value("type", Json()), type);
   Keys others = reserved_keys;
-  others.emplace_back("checkpoint");
+  others.insert(others.end(), yielding_keys.begin(), yielding_keys.end());
   at_place(type, [&] { read_fields(object, fields, others); });
 }
 

@@ -144,8 +144,9 @@ class Builder {
   AnyModule build_typed(Value layer, const std::string& type, const std::string& pointer,
                         bool wired) {
     Keys keys = layer.json == &file_ ? reserved_keys : Keys{"type", "name"};
-    if (layer.json == &file_ && !root_takes(file_, root_type_, "checkpoint"))
-      keys.emplace_back("checkpoint");
+    for (const std::string& key : yielding_keys) {
+      if (layer.json == &file_ && !root_takes(file_, root_type_, key)) keys.push_back(key);
+    }
     if (wired) keys.emplace_back("from");
     const std::string key = lower_case(type);
     if (const auto block = blocks_.find(key); block != blocks_.end())

@@ -7,6 +7,7 @@
 #include "nn/src/config/fields.hpp"
 #include "nn/src/model_file/builder.hpp"
 #include "nn/src/model_file/pictures.hpp"
+#include "nn/src/model_file/recipe.hpp"
 #include "nn/src/model_file/sections.hpp"
 #include "tarn/nn/containers.hpp"
 #include "tarn/nn/summary.hpp"
@@ -108,6 +109,9 @@ ModelFile ModelFile::from_json(std::string_view json, std::string_view type) {
   if (!root_takes(file, type, "checkpoint"))
     result.checkpoint =
         at_place("/checkpoint", [&] { return read_checkpoint(file.value("checkpoint", Json())); });
+  if (const Json recipe = file.value("training", Json());
+      !recipe.is_null() && !root_takes(file, type, "training"))
+    result.training = at_place("/training", [&] { return read_recipe(recipe); });
   return result;
 }
 
@@ -127,6 +131,7 @@ std::string ModelFile::to_json() const {
        {std::pair("checkpoint", json_members(checkpoint)), {"picture", json_members(picture)}}) {
     if (!members.empty()) extra += fmt::format(",\n  \"{}\": {{{}}}", key, members);
   }
+  if (training) extra += ",\n  \"training\": " + recipe_json(*training);
   return layer_json(*model, "", extra);
 }
 

@@ -6,7 +6,6 @@
 #include <cmath>
 #include <utility>
 
-#include "core/src/files/pictures/picture.hpp"
 #include "nn/src/model_file/pictures.hpp"
 
 namespace tarn::nn {
@@ -33,13 +32,16 @@ Cut centre(int64_t length, int64_t kept, PictureSettings::CropRounding rounding)
   return {length, margin + (rounds_up ? 1 : 0), kept};
 }
 
-double for_channel(const std::vector<double>& values, int64_t channel, int64_t channels,
-                   double otherwise) {
-  if (values.size() > 1 && std::ssize(values) != channels) {
-    throw InvalidArgument(fmt::format(
-        "the picture has {} channels, but its mean or std has {} values", channels, values.size()));
+Shape resized_size(const Shape& pixels, const PictureSettings& settings) {
+  const Shape& resize = settings.resize;
+  Shape size = resize.size() == 2 ? resize : Shape{pixels[2], pixels[3]};
+  if (resize.size() == 1) {
+    const int64_t shorter = std::min(pixels[2], pixels[3]);
+    for (int64_t& side : size) side = checked_mul(side, resize[0]) / shorter;
   }
-  return values.empty() ? otherwise : values[channel % values.size()];
+  if (std::ranges::max(size) > longest_side)
+    throw InvalidArgument(fmt::format("a picture of {} is too large", to_string(size)));
+  return size;
 }
 
 }  // namespace
@@ -63,34 +65,22 @@ Tensor PictureSettings::apply(const Tensor& picture) const {
   return prepare(as_pixels(picture), *this);
 }
 
-Tensor prepare(const Tensor& pixels, const PictureSettings& settings) {
-  check(settings);
-  const auto& [resize, crop, mean, deviation, interpolation, rounding] = settings;
-  const Shape& shape = pixels.shape();
-  Shape size = resize.size() == 2 ? resize : Shape{shape[2], shape[3]};
-  if (resize.size() == 1) {
-    const int64_t shorter = std::min(shape[2], shape[3]);
-    for (int64_t& side : size) side = checked_mul(side, resize[0]) / shorter;
-  }
-  if (std::ranges::max(size) > longest_side)
-    throw InvalidArgument(fmt::format("a picture of {} is too large", to_string(size)));
+Framing centred(const Shape& pixels, const PictureSettings& settings, int64_t padding) {
+  const Shape size = resized_size(pixels, settings);
+  const Shape& crop = settings.crop;
   const Shape kept = crop.empty() ? size : Shape{crop.front(), crop.back()};
-  if (kept[0] > size[0] || kept[1] > size[1]) {
+  if (kept[0] > size[0] + 2 * padding || kept[1] > size[1] + 2 * padding) {
     throw InvalidArgument(
         fmt::format("cannot crop {} from a picture of {}; resize it to at least that",
                     to_string(kept), to_string(size)));
   }
-  Tensor result = in_unit_range(resample(pixels, centre(size[0], kept[0], rounding),
-                                         centre(size[1], kept[1], rounding), interpolation));
+  return {{{0, pixels[2]}, centre(size[0], kept[0], settings.crop_rounding)},
+          {{0, pixels[3]}, centre(size[1], kept[1], settings.crop_rounding)}};
+}
 
-  const int64_t cells = kept.elements();
-  for (int64_t channel = 0; channel < shape[1]; ++channel) {
-    const double middle = for_channel(mean, channel, shape[1], 0);
-    const double spread = for_channel(deviation, channel, shape[1], 1);
-    for (float& value : std::span(result.data<float>() + channel * cells, cells))
-      value = static_cast<float>((value - middle) / spread);
-  }
-  return result;
+Tensor prepare(const Tensor& pixels, const PictureSettings& settings) {
+  check(settings);
+  return framed(pixels, centred(pixels.shape(), settings), settings);
 }
 
 }  // namespace tarn::nn

@@ -8,6 +8,7 @@
 #include "core/src/files/json.hpp"
 #include "core/src/text.hpp"
 #include "nn/src/config/fields.hpp"
+#include "nn/src/model_file/recipe.hpp"
 #include "nn/src/model_file/registry.hpp"
 
 namespace tarn::nn {
@@ -44,6 +45,8 @@ std::string in_any_case(const auto& names) {
   return pattern + ")$";
 }
 
+Json flag_schema() { return {{"enum", {true, false, 0, 1}}}; }
+
 Json number_schema(const Field& field, const char* type) {
   Json schema{{"type", type}};
   if (std::isfinite(field.least)) schema["minimum"] = field.least;
@@ -61,7 +64,7 @@ Json list_schema(const Field& field, const char* type) {
 Json value_schema(const Field& field) {
   return std::visit(
       Overloaded{
-          [](bool*) { return Json{{"enum", {true, false, 0, 1}}}; },
+          [](bool*) { return flag_schema(); }, [](std::optional<bool>*) { return flag_schema(); },
           [&](double*) { return number_schema(field, "number"); },
           [&](std::optional<double>*) { return number_schema(field, "number"); },
           [&](Shape*) { return list_schema(field, "integer"); },
@@ -114,9 +117,50 @@ Json layer_schema(const Fields& fields) {
   return schema;
 }
 
+Json closed_schema(auto config) {
+  Json schema = layer_schema(config.fields());
+  schema.update({{"type", {"object", "null"}}, {"additionalProperties", false}});
+  return schema;
+}
+
+/// An object with the `type` of one of the alternatives, or that name alone.
+template <class Variant>
+Json choice_schema() {
+  Json choices;
+  for (const Variant& alternative : alternatives<Variant>()) {
+    std::visit(
+        [&](const auto& config) {
+          const Json name{{"type", "string"},
+                          {"anyOf",
+                           {Json{{"const", config.type()}},
+                            Json{{"pattern", in_any_case(std::array{config.type()})}}}}};
+          Json object = closed_schema(config);
+          object["properties"]["type"] = name;
+          object["required"].push_back("type");
+          choices.push_back(name);
+          choices.push_back(object);
+        },
+        alternative);
+  }
+  return {{"anyOf", choices}};
+}
+
+Json recipe_schema() {
+  Json schema = closed_schema(Recipe());
+  schema["description"] = "How `tarn train` trains the model.";
+  schema["properties"].update(
+      {{"loss", choice_schema<LossConfig>()},
+       {"optimizer", choice_schema<OptimizerConfig>()},
+       {"schedule", choice_schema<ScheduleConfig>()},
+       {"groups", {{"type", {"array", "null"}}, {"items", closed_schema(ParameterGroup())}}},
+       {"augmentation", closed_schema(Augmentation())}});
+  return schema;
+}
+
 std::string kind_of(const Field& field) {
   std::string kind =
       std::visit(Overloaded{[](bool*) -> std::string { return "true or false"; },
+                            [](std::optional<bool>*) -> std::string { return "true or false"; },
                             [](double*) -> std::string { return "number"; },
                             [&](std::string*) {
                               return field.choices.empty()
@@ -156,6 +200,7 @@ std::string json_schema() {
   Json& definitions = schema["definitions"];
   for (const int rank : {1, 2, 3})
     definitions[fmt::format("padding{}d", rank)] = padding_schema(rank);
+  definitions["training"] = recipe_schema();
   std::vector<std::string> names = container_types;
   names.insert(names.end(), {"Graph", "Repeat"});
   for (const LayerType& type : layer_types()) {
@@ -166,7 +211,8 @@ std::string json_schema() {
     Json& definition = definitions[name];
     for (const char* key : {"type", "name", "$schema", "input_shape", "picture", "blocks"})
       definition["properties"][key] = true;
-    for (const char* key : {"checkpoint", "from"}) definition["properties"].emplace(key, true);
+    for (const char* key : {"checkpoint", "training", "from"})
+      definition["properties"].emplace(key, true);
     definition["additionalProperties"] = false;
     definitions["layer"]["allOf"].push_back(
         {{"if", {{"required", {"type"}}, {"properties", {{"type", {{"const", name}}}}}}},

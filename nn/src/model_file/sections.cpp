@@ -78,8 +78,8 @@ std::vector<Rename> read_renames(const Json& list) {
 }  // namespace
 
 PictureSettings read_picture(const Json& object) {
-  const Section section(object,
-                        {"resize", "interpolation", "crop", "crop_rounding", "mean", "std"});
+  const Section section(
+      object, {"resize", "interpolation", "crop", "crop_rounding", "mean", "std", "arrays"});
   PictureSettings settings;
   section.read("resize", settings.resize, read_size);
   section.read("interpolation", settings.interpolation,
@@ -89,6 +89,7 @@ PictureSettings read_picture(const Json& object) {
                choice_among<PictureSettings::CropRounding>(crop_roundings));
   section.read("mean", settings.mean, read_per_channel);
   section.read("std", settings.std, read_per_channel);
+  section.read("arrays", settings.arrays, read_bool);
   check(settings);
   return settings;
 }
@@ -117,6 +118,7 @@ std::string json_members(const PictureSettings& picture) {
   add_choice("crop_rounding", picture.crop_rounding, crop_roundings);
   add("mean", picture.mean);
   add("std", picture.std);
+  if (picture.arrays) members.emplace_back(R"("arrays": true)");
   return fmt::format("{}", fmt::join(members, ", "));
 }
 

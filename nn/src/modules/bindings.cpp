@@ -1,10 +1,12 @@
 #include "nn/src/modules/bindings.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/src/scramble.hpp"
 #include "core/src/text.hpp"
 #include "nn/src/modules/display.hpp"
+#include "nn/src/modules/running.hpp"
 #include "tarn/autodiff.hpp"
 
 namespace tarn::nn {
@@ -29,13 +31,21 @@ const Tensor& Bindings::value_of(const Parameter& parameter) {
 }
 
 void Bindings::update(const Parameter& parameter, const Tensor& value) {
+  if (innermost != nullptr && innermost->frozen_.contains(&parameter)) return;
   if (!is_training() || parameter.learned)
     throw InvalidArgument("only a parameter that is not learned is updated, and only in training");
   const Tensor& old = value_of(parameter);
   innermost->values_[&parameter] = stop_gradient(value).reshape(old.shape()).to(old.dtype());
 }
 
-bool Bindings::is_training() { return innermost != nullptr && innermost->key_.defined(); }
+bool Bindings::is_training() {
+  if (innermost == nullptr || !innermost->key_.defined()) return false;
+  const Module* layer = Running::innermost_module();
+  if (innermost->frozen_.empty() || layer == nullptr || !layer->children().empty()) return true;
+  return std::ranges::none_of(layer->parameters(), [](const auto& named) {
+    return innermost->frozen_.contains(named.second);
+  });
+}
 
 Tensor Bindings::next_key() {
   return innermost->key_ + static_cast<int64_t>(scramble(++innermost->draws_));
@@ -65,8 +75,9 @@ Tensors current_values(const Parameters& parameters, const Training* training) {
 }
 
 Tensor key_of(const Training& training, const Device& device) {
-  return Tensor::from<int64_t>(
-      {}, {static_cast<int64_t>(scramble(scramble(training.seed + 1) + training.step))}, device);
+  // With 53 bits it is exact as a double, so the device fills it in without waiting for a copy.
+  const std::uint64_t key = scramble(scramble(training.seed + 1) + training.step) >> 11;
+  return Tensor::full({{}, DType::i64}, static_cast<double>(key), device);
 }
 
 void advance(Training& training, const Parameters& parameters, const Tensors& statistics) {

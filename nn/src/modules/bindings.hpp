@@ -3,6 +3,7 @@
 // Modules are const while they run. What varies from call to call reaches them through these.
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "tarn/nn/module.hpp"
 
@@ -20,6 +21,9 @@ class Bindings {
   Bindings(const Bindings&) = delete;
   Bindings& operator=(const Bindings&) = delete;
 
+  /// Keeps a statistic as it is. A layer that has one such runs as it does outside training.
+  void freeze(const Parameter& statistic) { frozen_.insert(&statistic); }
+
   /// What `Module::parameter` gives now.
   static const Tensor& value_of(const Parameter& parameter);
   static void update(const Parameter& parameter, const Tensor& value);
@@ -32,6 +36,7 @@ class Bindings {
 
  private:
   std::unordered_map<const Parameter*, Tensor> values_;
+  std::unordered_set<const Parameter*> frozen_;
   Tensor key_;
   std::uint64_t draws_ = 0;
   Bindings* outer_;

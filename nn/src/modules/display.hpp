@@ -8,8 +8,8 @@ namespace tarn::nn {
 std::string display_settings(const Module& module, bool with_defaults);
 
 inline constexpr std::string_view no_weights =
-    "it has parameters but no weights; call nn::load_weights, or nn::randomize_weights for seeded "
-    "random ones";
+    "it has parameters but no weights; call nn::load_weights, nn::initialize_weights to train "
+    "from scratch, or nn::randomize_weights for seeded random ones";
 
 inline constexpr std::string_view unregistered =
     "a layer with parameters is held as a plain C++ member, so it is not loaded, saved or moved "

@@ -50,6 +50,8 @@ Running::~Running() { innermost = caller_; }
 
 bool Running::is_any() { return innermost != nullptr; }
 
+const Module* Running::innermost_module() { return is_any() ? &innermost->module_ : nullptr; }
+
 bool Running::is_unregistered() { return is_any() && innermost->is_unregistered_; }
 
 void Running::returns(const Tensor& output) const {

@@ -41,6 +41,8 @@ class Running final : public AtPlace {
 
   /// Whether a module is running on this thread.
   static bool is_any();
+  /// The one that is, or null.
+  static const Module* innermost_module();
   /// Whether the one that is, or one that called it, is a plain member of its caller.
   static bool is_unregistered();
 

@@ -142,9 +142,11 @@ NamedTensors fitted(const StoredTensors& stored, const std::vector<Rename>& rena
   std::vector<Rename> all{{"_orig_mod", ""}};
   all.insert(all.end(), renames.begin(), renames.end());
   NamedTensors changed = unwrapped(renamed(stored, all), wanted);
-  if (Mismatch(wanted, changed).count() == 0) return changed;
+  const std::size_t faults = Mismatch(wanted, changed).count();
+  if (faults == 0) return changed;
   // The model's own saved weights have its paths already.
-  if (NamedTensors own = unwrapped(stored, wanted); Mismatch(wanted, own).count() == 0) return own;
+  if (NamedTensors own = unwrapped(stored, wanted); Mismatch(wanted, own).count() < faults)
+    return own;
   return changed;
 }
 

@@ -14,4 +14,8 @@ void check(const Rename& rename);
 NamedTensors fitted(const StoredTensors& stored, const std::vector<Rename>& renames,
                     const NamedTensors& wanted);
 
+/// A file's tensors, fitted to the model in that way. They are not checked yet.
+NamedTensors read_weights(const Module& model, const std::filesystem::path& path,
+                          const std::vector<Rename>& renames);
+
 }  // namespace tarn::nn

@@ -2,12 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "core/src/files/file.hpp"
 #include "nn/src/modules/bindings.hpp"
 #include "nn/src/modules/display.hpp"
+#include "nn/src/train/checkpoint_file.hpp"
+#include "nn/src/weights/heads.hpp"
 #include "nn/src/weights/mismatch.hpp"
 #include "nn/src/weights/paths.hpp"
 
@@ -40,22 +43,34 @@ Tensor drawn(const Shape& shape, const Distribution& from, std::uint64_t seed) {
   return values;
 }
 
+/// For the parameter at that position in its model.
+Tensor drawn(const Parameter& parameter, std::uint64_t seed, std::uint64_t position,
+             bool for_training) {
+  const Distribution plain{parameter.centre, parameter.spread};
+  Tensor values =
+      drawn(parameter.value.shape(), for_training ? parameter.initial.value_or(plain) : plain,
+            seed * 1'000'003 + position);
+  if (parameter.zero_row)
+    values.slice(0, *parameter.zero_row, *parameter.zero_row + 1)
+        .copy_from(Tensor::zeros({1, values.shape()[1]}));
+  return values;
+}
+
 void draw_weights(Module& model, std::uint64_t seed, bool for_training) {
   NamedTensors tensors;
-  for (const auto& [path, parameter] : model.parameters()) {
-    const Distribution plain{parameter->centre, parameter->spread};
-    const Tensor values =
-        drawn(parameter->value.shape(), for_training ? parameter->initial.value_or(plain) : plain,
-              seed * 1'000'003 + tensors.size());
-    if (parameter->zero_row)
-      values.slice(0, *parameter->zero_row, *parameter->zero_row + 1)
-          .copy_from(Tensor::zeros({1, values.shape()[1]}));
-    tensors[path] = values;
-  }
+  for (const auto& [path, parameter] : model.parameters())
+    tensors.emplace(path, drawn(*parameter, seed, tensors.size(), for_training));
   set_weights(model, tensors);
 }
 
 }  // namespace
+
+NamedTensors read_weights(const Module& model, const std::filesystem::path& path,
+                          const std::vector<Rename>& renames) {
+  StoredTensors stored = read_safetensors(path);
+  take_training_state(stored);
+  return in_file(path, [&] { return fitted(stored, renames, declared(model)); });
+}
 
 void require_all_weights(const Module& model) {
   for (const auto& [path, tensor] : declared(model)) {
@@ -85,8 +100,28 @@ void set_weights(Module& model, const NamedTensors& tensors) {
 
 void load_weights(Module& model, const std::filesystem::path& path,
                   const std::vector<Rename>& renames) {
-  const StoredTensors stored = read_safetensors(path);
-  in_file(path, [&] { set_weights(model, fitted(stored, renames, declared(model))); });
+  const NamedTensors tensors = read_weights(model, path, renames);
+  in_file(path, [&] { set_weights(model, tensors); });
+}
+
+std::vector<std::string> load_for_fine_tuning(Module& model, const std::filesystem::path& path,
+                                              std::uint64_t seed,
+                                              const std::vector<Rename>& renames) {
+  const NamedTensors tensors = read_weights(model, path, renames);
+  return in_file(path, [&] { return set_for_fine_tuning(model, tensors, seed); });
+}
+
+std::vector<std::string> set_for_fine_tuning(Module& model, NamedTensors tensors,
+                                             std::uint64_t seed) {
+  std::vector<std::string> fresh = resized_heads(model, tensors);
+  std::uint64_t position = 0;
+  for (const auto& [name, parameter] : model.parameters()) {
+    if (std::ranges::count(fresh, name) > 0)
+      tensors[name] = drawn(*parameter, seed, position, true);
+    ++position;
+  }
+  set_weights(model, tensors);
+  return fresh;
 }
 
 void save_weights(WholeModel model, const std::filesystem::path& path) {

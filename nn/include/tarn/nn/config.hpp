@@ -29,7 +29,8 @@ struct Field {
 
   std::string_view key;
   std::variant<bool*, int64_t*, std::optional<int64_t>*, double*, std::string*, std::span<int64_t>,
-               PaddingField, Shape*, std::vector<double>*, std::optional<double>*>
+               PaddingField, Shape*, std::vector<double>*, std::optional<double>*,
+               std::optional<bool>*>
       member;
   std::string_view about;
   Presence presence = optional;
@@ -73,11 +74,7 @@ void save(const std::string& json, const std::filesystem::path& path);
 /// class, because GCC warns about one wherever a config is written with designated initialisers.
 /// A table points at members that it could write, so const members read it from a copy.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
-#define TARN_CONFIG(Self, ModuleType)                                             \
-  template <class Built = ModuleType>                                             \
-  Built init() const {                                                            \
-    return Built(*this);                                                          \
-  }                                                                               \
+#define TARN_SETTINGS(Self)                                                       \
   static Self load(const std::filesystem::path& path) {                           \
     Self config{};                                                                \
     ::tarn::nn::detail::load(type(), config.fields(), path);                      \
@@ -100,4 +97,12 @@ void save(const std::string& json, const std::filesystem::path& path);
     return ::tarn::nn::detail::settings(Self(*this).fields(), Self{}.fields());   \
   }                                                                               \
   bool operator==(const Self& other) const { return to_json() == other.to_json(); }
+
+/// Likewise for the config of a module, which `init` builds.
+#define TARN_CONFIG(Self, ModuleType) \
+  template <class Built = ModuleType> \
+  Built init() const {                \
+    return Built(*this);              \
+  }                                   \
+  TARN_SETTINGS(Self)
 // NOLINTEND(bugprone-macro-parentheses)

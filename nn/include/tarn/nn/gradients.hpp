@@ -9,6 +9,10 @@ namespace tarn::nn {
 /// One floating-point number, from a model's outputs and the targets of the call.
 using Loss = std::function<Tensor(const Tensors& outputs, const Tensors& targets)>;
 
+/// Likewise for a model with one output, and one target.
+using SingleLoss = std::function<Tensor(const Tensor& y, const Tensor& target)>;
+Loss for_lists(SingleLoss loss);
+
 struct LossAndGradients {
   Tensor loss;
   /// Of each learned parameter, by its path.
@@ -50,9 +54,9 @@ class ValueAndGrad {
 };
 
 inline ValueAndGrad value_and_grad(WholeModel model, Loss loss) { return {model, std::move(loss)}; }
-/// For a model with one output, and one target.
-ValueAndGrad value_and_grad(WholeModel model,
-                            std::function<Tensor(const Tensor& y, const Tensor& target)> loss);
+inline ValueAndGrad value_and_grad(WholeModel model, SingleLoss loss) {
+  return {model, for_lists(std::move(loss))};
+}
 
 /// The same function, with its forward and backward passes fused as one graph for each set of
 /// types.

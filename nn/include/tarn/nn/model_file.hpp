@@ -4,29 +4,11 @@
 #include <functional>
 #include <optional>
 
+#include "tarn/nn/picture_settings.hpp"
+#include "tarn/nn/recipe.hpp"
 #include "tarn/nn/weights.hpp"
 
 namespace tarn::nn {
-
-/// How a picture becomes a model's input. Empty members do nothing.
-struct PictureSettings {
-  enum class Interpolation : std::uint8_t { bilinear, bicubic, nearest };
-  /// Where a crop starts if its margins cannot be equal: as in torchvision, or as in transformers.
-  enum class CropRounding : std::uint8_t { even, down };
-
-  /// The length of the shorter side, or the height and width.
-  Shape resize{};
-  /// The size of the centre to keep: one side, or the height and width.
-  Shape crop{};
-  /// One value, or one for each channel.
-  std::vector<double> mean{};
-  std::vector<double> std{};
-  Interpolation interpolation = Interpolation::bilinear;
-  CropRounding crop_rounding = CropRounding::even;
-
-  /// Takes and gives `[1, C, H, W]`; the result is f32 on "cpu".
-  Tensor apply(const Tensor& picture) const;
-};
 
 /// The published weights that a model file is written for.
 struct Checkpoint {
@@ -43,6 +25,7 @@ struct ModelFile {
   Checkpoint checkpoint{};
   /// For a model with several inputs, those after the first.
   std::vector<Shape> more_input_shapes{};
+  std::optional<Recipe> training{};
 
   /// `type` is for a file that names none, such as a config saved by Burn.
   static ModelFile load(const std::filesystem::path& path, std::string_view type = {});

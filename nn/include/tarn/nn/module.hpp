@@ -108,6 +108,16 @@ struct WholeModel {
   const Module& model;
 };
 
+/// Likewise for a model that is kept and changed, so it must outlive what it is passed to.
+struct ChangingModel {
+  template <std::derived_from<Module> M>
+  ChangingModel(M& whole) : model(whole) {
+    [[maybe_unused]] const WholeModel introduced(whole);
+  }
+
+  Module& model;
+};
+
 /// What `backward` needs from one `forward`. The caller owns it.
 struct Saved {
   TensorType input{};

@@ -26,6 +26,13 @@ void set_weights(Module& model, const NamedTensors& tensors);
 /// before it. docs/model-files.md lists what is passed over.
 void load_weights(Module& model, const std::filesystem::path& path,
                   const std::vector<Rename>& renames = {});
+/// Likewise, but a last layer may have another number of outputs than the file's. It then starts as
+/// `initialize_weights` would leave it, and the paths of its parameters are returned.
+std::vector<std::string> load_for_fine_tuning(Module& model, const std::filesystem::path& path,
+                                              std::uint64_t seed,
+                                              const std::vector<Rename>& renames = {});
+std::vector<std::string> set_for_fine_tuning(Module& model, NamedTensors tensors,
+                                             std::uint64_t seed);
 void save_weights(WholeModel model, const std::filesystem::path& path);
 
 /// Weights to start training from, with PyTorch's distributions.

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "cli/train/options.hpp"
+
+namespace tarn::cli {
+
+/// What data is read for.
+struct DataUse {
+  const nn::ModelFile& file;
+  const nn::Recipe& recipe;
+  const Options& options;
+  int threads;
+  /// Otherwise it is neither shuffled nor augmented, and no sample is left out.
+  bool is_training;
+  /// The classes of a folder, if they are settled already.
+  std::vector<std::string> classes{};
+};
+
+/// Data that has been checked against the model and its loss.
+class Data {
+ public:
+  Data(const DataPaths& paths, const DataUse& use);
+
+  /// In the types that the model takes.
+  nn::Batch next(const Device& device);
+
+  nn::DataLoader& loader() { return *loader_; }
+  /// Empty for arrays.
+  const std::vector<std::string>& classes() const { return classes_; }
+  /// What the user should know about how it is read.
+  const std::vector<std::string>& remarks() const { return remarks_; }
+
+ private:
+  std::shared_ptr<const nn::Dataset> read_folder(const DataPaths& paths, const DataUse& use);
+  std::shared_ptr<const nn::Dataset> read_arrays(const DataPaths& paths, const DataUse& use);
+  /// The model's outputs for this many samples like the first, without running it.
+  std::vector<TensorType> output_types(const nn::Dataset& samples, int64_t count,
+                                       const DataUse& use, bool with_loss);
+
+  std::optional<nn::DataLoader> loader_;
+  std::vector<DType> input_types_;
+  std::vector<std::string> classes_;
+  std::vector<std::string> remarks_;
+};
+
+}  // namespace tarn::cli

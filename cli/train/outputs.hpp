@@ -1,0 +1,33 @@
+#pragma once
+
+#include "cli/train/history.hpp"
+#include "cli/train/options.hpp"
+
+namespace tarn::cli {
+
+/// The files that one `tarn train` writes.
+class TrainOutputs {
+ public:
+  /// Checks their paths, so that a bad one fails before any work.
+  TrainOutputs(const Options& options, const TrainOptions& flags);
+
+  const std::filesystem::path& checkpoint() const { return checkpoint_; }
+  /// If the checkpoint is that of an unfinished run, this moves it aside, and says where to.
+  std::optional<std::filesystem::path> keep_unfinished_checkpoint() const;
+
+  void write_curves(const History& history, std::string_view title) const;
+  void write_weights(const NamedTensors& weights, const std::vector<std::string>& classes) const;
+
+ private:
+  const TrainOptions& flags_;
+  std::filesystem::path checkpoint_;
+};
+
+/// The keys of a checkpoint's notes. Final weights have the classes in their metadata too.
+inline constexpr const char* classes_key = "classes";
+inline constexpr const char* unfinished_key = "unfinished";
+
+/// The classes of the folder that these weights were trained on, if they say.
+std::vector<std::string> stored_classes(const std::filesystem::path& weights);
+
+}  // namespace tarn::cli

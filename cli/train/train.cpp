@@ -1,0 +1,204 @@
+#include <fmt/ranges.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "cli/exit_status.hpp"
+#include "cli/train/batch_counters.hpp"
+#include "cli/train/interrupt.hpp"
+#include "cli/train/outputs.hpp"
+#include "cli/train/progress.hpp"
+#include "cli/train/score.hpp"
+#include "core/src/files/file.hpp"
+#include "core/src/files/json.hpp"
+#include "nn/src/config/fields.hpp"
+#include "nn/src/model_file/sections.hpp"
+#include "nn/src/weights/paths.hpp"
+
+namespace tarn::cli {
+namespace {
+
+/// An epoch ends with a checkpoint, unless that would take more than this share of the time.
+constexpr double most_time_saving = 0.05;
+
+void say(const std::string& line) { std::cout << line << '\n' << std::flush; }
+
+class Run {
+ public:
+  Run(const Options& options, const TrainOptions& flags)
+      : options_(options),
+        flags_(flags),
+        file_(nn::ModelFile::load(options.model, options.type)),
+        recipe_(recipe_for(file_, flags)),
+        device_(options.device()),
+        outputs_(options, flags),
+        counters_(*file_.model, recipe_.groups),
+        data_(flags.data, {file_, recipe_, options, flags.threads, true}),
+        per_epoch_(data_.loader().batches_per_epoch()),
+        trainer_(*file_.model, recipe_.loss_function(), recipe_.optimizer, device_,
+                 with_flags(recipe_.trainer_options(per_epoch_), options, flags)),
+        identity_{{"data", data_.loader().dataset().fingerprint()},
+                  {"batch", std::to_string(recipe_.batch)},
+                  {"shuffle", fmt::to_string(recipe_.shuffle)},
+                  {"drop_last", fmt::to_string(recipe_.drop_last)},
+                  {"loss", nn::described(recipe_.loss)},
+                  {"augmentation", nn::described("", recipe_.augmentation.settings())},
+                  {"picture", "{" + nn::json_members(file_.picture) + "}"}} {
+    if (!flags.validation.data.empty())
+      validation_.emplace(flags.validation,
+                          DataUse{file_, recipe_, options, flags.threads, false, data_.classes()});
+    defer_interrupts();
+    for (const std::string& remark : data_.remarks()) say(remark);
+    flags.resume ? resume() : start();
+  }
+
+  void finish() {
+    try {
+      while (history_.epochs() < recipe_.epochs) run_epoch();
+    } catch (const nn::Diverged& error) {
+      write_curves();
+      throw nn::Diverged(error.what() + ("\n" + what_is_kept()));
+    } catch (const Error& error) {
+      // A step that fails changes nothing, so all that was learned before it can be kept.
+      const bool was_asked = dynamic_cast<const Interrupted*>(&error) != nullptr;
+      if (!is_saving_ && (was_asked || trainer_.steps() > saved_steps_.value_or(0))) save();
+      if (saved_steps_) say(what_is_kept() + " Go on from it with --resume.");
+      throw;
+    }
+    NamedTensors weights = nn::weights(*file_.model);
+    counters_.add_to(weights, trainer_.steps());
+    outputs_.write_weights(weights, data_.classes());
+    write_curves();
+    say(fmt::format("Wrote {}", printable(flags_.output)));
+  }
+
+ private:
+  void start() {
+    nn::Module& model = *file_.model;
+    if (options_.dtype == "f64") model.to(DType::f64);
+    const auto seed = static_cast<std::uint64_t>(recipe_.seed);
+    if (options_.weights.empty()) return nn::initialize_weights(model, seed);
+    const NamedTensors stored = nn::read_weights(model, options_.weights, file_.checkpoint.rename);
+    counters_.start_from(stored);
+    const std::vector<std::string> fresh =
+        in_file(options_.weights, [&] { return nn::set_for_fine_tuning(model, stored, seed); });
+    if (!fresh.empty())
+      say(printable(fmt::format("The head has another size than in {}, so these start afresh: {}",
+                                options_.weights, fmt::join(fresh, ", "))));
+  }
+
+  void resume() {
+    const std::filesystem::path& path = outputs_.checkpoint();
+    if (kind_of(path) == FileKind::unknown && !std::filesystem::is_regular_file(path))
+      throw InvalidArgument(printable(path.string()) +
+                            ": there is no such checkpoint; leave out --resume to start a new run");
+    nn::Trainer::Notes notes = trainer_.load_checkpoint(path, identity_);
+    const int64_t steps = trainer_.steps();
+    in_file(path, [&] {
+      history_ = History::from_json(notes["history"]);
+      counters_.start_from_json(notes["batch_counters"]);
+      if (history_.epochs() > steps / per_epoch_ || history_.epochs() < (steps - 1) / per_epoch_)
+        throw InvalidArgument("the checkpoint is damaged: its history does not fit its steps");
+      if (ceil_div(steps, per_epoch_) > recipe_.epochs)
+        throw InvalidArgument(
+            fmt::format("the checkpoint is of epoch {}, but the run ends after {}",
+                        ceil_div(steps, per_epoch_), recipe_.epochs));
+    });
+    data_.loader().seek(steps);
+    saved_steps_ = steps;
+    say(fmt::format("Resuming after step {}", steps));
+  }
+
+  void run_epoch() {
+    const int64_t epoch = history_.epochs() + 1;
+    const std::string title = fmt::format("epoch {}/{}", epoch, recipe_.epochs);
+    take_steps(epoch, title);
+    std::optional<Tally> scores;
+    if (validation_) scores = scored(trainer_, *validation_, recipe_.loss, device_);
+    const Tally tally = history_.current;
+    history_.finish_epoch(trainer_.steps(), scores);
+    say(fmt::format("{}: {}{}; {:.1f} s, {:.0f} samples/s", title, tally.text(),
+                    scores ? "; validation " + scores->text() : "", tally.seconds,
+                    tally.samples / tally.seconds));
+    if (epoch == recipe_.epochs || save_seconds_ <= most_time_saving * since_saved_.seconds())
+      save();
+  }
+
+  /// Those of the epoch that are left.
+  void take_steps(int64_t epoch, const std::string& title) {
+    const int64_t first = (epoch - 1) * per_epoch_;
+    ProgressBar bar(title, per_epoch_,
+                    static_cast<double>(recipe_.epochs - epoch) * static_cast<double>(per_epoch_));
+    Stopwatch stopwatch;
+    while (trainer_.steps() < first + per_epoch_) {
+      stop_if_interrupted();
+      const nn::Batch batch = data_.next(device_);
+      history_.last_lr = trainer_.learning_rate();
+      history_.current.add(trainer_.step(batch), batch, recipe_.loss);
+      history_.current.seconds += stopwatch.lap();
+      bar.show(trainer_.steps() - first, history_.current);
+      if (since_saved_.seconds() >= flags_.checkpoint_seconds) save();
+    }
+    trainer_.finish_accumulation();
+  }
+
+  void save() {
+    is_saving_ = true;
+    const Stopwatch stopwatch;
+    nn::Trainer::Notes notes = identity_;
+    notes["history"] = history_.to_json();
+    notes["batch_counters"] = counters_.to_json();
+    notes[classes_key] = Json(data_.classes()).dump();
+    if (history_.epochs() < recipe_.epochs) notes[unfinished_key] = "true";
+    if (const auto aside = saved_steps_ ? std::nullopt : outputs_.keep_unfinished_checkpoint())
+      say("An earlier, unfinished run's checkpoint is now " + printable(aside->string()));
+    trainer_.save_checkpoint(outputs_.checkpoint(), notes);
+    saved_steps_ = trainer_.steps();
+    write_curves();
+    save_seconds_ = stopwatch.seconds();
+    since_saved_.lap();
+    is_saving_ = false;
+  }
+
+  void write_curves() const {
+    const std::string& name = file_.model->name();
+    if (!history_.rows.empty())
+      outputs_.write_curves(history_, name.empty() ? options_.model : name);
+  }
+
+  std::string what_is_kept() const {
+    if (!saved_steps_) return "No checkpoint had been saved yet.";
+    return fmt::format("The checkpoint {} holds the run after step {}.",
+                       printable(outputs_.checkpoint().string()), *saved_steps_);
+  }
+
+  const Options& options_;
+  const TrainOptions& flags_;
+  nn::ModelFile file_;
+  nn::Recipe recipe_;
+  Device device_;
+  TrainOutputs outputs_;
+  BatchCounters counters_;
+  Data data_;
+  std::optional<Data> validation_;
+  int64_t per_epoch_;
+  nn::Trainer trainer_;
+  /// What a run that resumes must agree with, besides the trainer's own settings.
+  nn::Trainer::Notes identity_;
+  History history_;
+
+  std::optional<int64_t> saved_steps_;
+  Stopwatch since_saved_;
+  double save_seconds_ = 0;
+  bool is_saving_ = false;
+};
+
+}  // namespace
+
+void train(const Options& options, const TrainOptions& flags) {
+  // A closed pipe must not end a long run, and a size limit gets a message.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  Run(options, flags).finish();
+}
+
+}  // namespace tarn::cli

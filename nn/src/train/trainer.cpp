@@ -1,0 +1,167 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "nn/src/train/trainer_parts.hpp"
+
+namespace tarn::nn {
+namespace {
+
+/// Tells a trainer's programs apart.
+enum Purpose : std::uint8_t { learning, updating, evaluating };
+
+/// An overflow at a smaller scale is not the scale's fault.
+constexpr double least_loss_scale = 0x1p-14;
+
+DType own_type(const Module& model) {
+  DType dtype = DType::f32;
+  for (const auto& [path, parameter] : model.parameters()) {
+    dtype = parameter->value.dtype();
+    if (!parameter->at_least_f32) break;
+  }
+  return dtype;
+}
+
+std::vector<InPlace::Slot> slots_for(const StepGraphs& graphs, const Device& device) {
+  // A GPU's 16-bit convolutions take their weights in this layout.
+  const bool packs_channels = !device.backend().is_host() && size_of(graphs.dtype) == 2;
+  std::vector<InPlace::Slot> slots;
+  for (const auto& [path, parameter] : graphs.model.parameters()) {
+    TensorType type{parameter->value.shape(), at_least_f32(graphs.dtype)};
+    if (packs_channels && type.shape.rank() >= 4) type.format = MemoryFormat::channels_last;
+    slots.push_back({path, type, !graphs.rule.parameters()[slots.size()].is_frozen});
+  }
+  return slots;
+}
+
+/// The inputs, and then the targets.
+Tensors on_device(const Batch& batch, const Device& device) {
+  Tensors all = joined({batch.inputs, batch.targets});
+  for (Tensor& tensor : all) tensor = tensor.defined() ? tensor.to(device) : tensor;
+  return all;
+}
+
+Batch split_like(const Batch& batch, Tensors all) {
+  Tensors inputs = take_first(all, batch.inputs.size());
+  return {std::move(inputs), std::move(all)};
+}
+
+Tensors as_list(const StepGraphs::Results& results) {
+  return joined({{results.loss, results.norm}, results.outputs});
+}
+
+StepGraphs::Results from_list(const Tensors& list) {
+  return {list[0], list[1], {list.begin() + 2, list.end()}};
+}
+
+double number_in(const Tensor& scalar) { return scalar.to_vector<double>()[0]; }
+
+}  // namespace
+
+Trainer::Parts::Parts(Module& trained, Loss loss, const OptimizerConfig& optimizer,
+                      const Device& device, const TrainerOptions& given)
+    : model(trained),
+      options(given),
+      graphs{model, std::move(loss), UpdateRule(model, optimizer, options.updates),
+             options.dtype.value_or(own_type(model)), options.accumulate > 1},
+      in_place(model, device, slots_for(graphs, device), options.compile) {
+  if (!graphs.loss) throw InvalidArgument("a trainer needs a loss");
+  if (!is_floating(graphs.dtype))
+    throw InvalidArgument(fmt::format("a model cannot train in {}", to_string(graphs.dtype)));
+  if (options.accumulate < 1) throw InvalidArgument("accumulate must be at least 1");
+  detail::Whereabouts::require_registered(model);
+}
+
+void Trainer::Parts::start() {
+  if (in_place.state.empty()) in_place.state = graphs.first_state(in_place.placeholders());
+}
+
+void Trainer::Parts::check_norm(const Tensor& norm) const {
+  if (!norm.defined() || std::isfinite(number_in(norm))) return;
+  if (graphs.scales_loss() &&
+      number_in(in_place.state.at(StepGraphs::scale_name)) >= least_loss_scale)
+    return;
+  throw Diverged(fmt::format("the gradients of update {} are not finite", counts.updates + 1));
+}
+
+Trainer::Trainer(ChangingModel model, Loss loss, const OptimizerConfig& optimizer,
+                 const Device& device, const TrainerOptions& options)
+    : parts_(std::make_unique<Parts>(model.model, std::move(loss), optimizer, device, options)) {}
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
+
+Trainer::Parts& Trainer::parts() const {
+  if (parts_ == nullptr) throw InvalidArgument("this trainer was moved from");
+  return *parts_;
+}
+
+StepResult Trainer::step(const Batch& batch) {
+  Parts& own = parts();
+  TrainingCounts& counts = own.counts;
+  const Device& device = own.in_place.device();
+  if (batch.size() == 0) throw InvalidArgument("the batch is empty");
+  own.start();
+  const Tensor key = key_of({own.options.seed, static_cast<std::uint64_t>(counts.steps)}, device);
+  const Tensors rates = own.graphs.rule.scheduled(counts.updates, device);
+  const auto learn = [&](Carried& carried, Tensors given) {
+    const Tensor traced_key = take_first(given, 1)[0];
+    const Tensors traced_rates = take_first(given, rates.size());
+    return as_list(own.graphs.learn(carried, split_like(batch, given), traced_key, traced_rates));
+  };
+  StepGraphs::Results results =
+      from_list(own.in_place.run(learn, joined({{key}, rates, on_device(batch, device)}),
+                                 {learning, std::ssize(batch.inputs)}));
+
+  const double loss = number_in(results.loss);
+  if (!std::isfinite(loss)) {
+    throw Diverged(fmt::format(
+        "the loss of step {} is {}; look for such values in the data, or lower the learning rate",
+        counts.steps + 1, std::isnan(loss) ? "NaN" : "infinite"));
+  }
+  own.check_norm(results.norm);
+  ++counts.steps;
+  if (own.graphs.accumulates) {
+    counts.summed_samples += batch.size();
+    if (++counts.summed_steps >= own.options.accumulate) finish_accumulation();
+  } else {
+    ++counts.updates;
+  }
+  return {loss, std::move(results.outputs)};
+}
+
+void Trainer::finish_accumulation() {
+  Parts& own = parts();
+  TrainingCounts& counts = own.counts;
+  if (counts.summed_steps == 0) return;
+  const Device& device = own.in_place.device();
+  const Tensor samples = Tensor::full({{}, at_least_f32(own.graphs.dtype)},
+                                      static_cast<double>(counts.summed_samples), device);
+  const auto update = [&](Carried& carried, const Tensors& given) {
+    return as_list(
+        own.graphs.update_from_sums(carried, given[0], {given.begin() + 1, given.end()}));
+  };
+  const StepGraphs::Results results = from_list(own.in_place.run(
+      update, joined({{samples}, own.graphs.rule.scheduled(counts.updates, device)}), {updating}));
+  counts.summed_steps = counts.summed_samples = 0;
+  own.check_norm(results.norm);
+  ++counts.updates;
+}
+
+StepResult Trainer::evaluate(const Batch& batch) {
+  Parts& own = parts();
+  const auto evaluate = [&](Carried& carried, const Tensors& given) {
+    return as_list(own.graphs.evaluate(carried, split_like(batch, given)));
+  };
+  StepGraphs::Results results = from_list(own.in_place.run(
+      evaluate, on_device(batch, own.in_place.device()), {evaluating, std::ssize(batch.inputs)}));
+  return {number_in(results.loss), std::move(results.outputs)};
+}
+
+int64_t Trainer::steps() const { return parts().counts.steps; }
+double Trainer::learning_rate() const {
+  return parts().graphs.rule.rates(parts().counts.updates).lr;
+}
+int64_t Trainer::workspace_bytes() const { return parts().in_place.programs().arena_bytes(); }
+
+}  // namespace tarn::nn
