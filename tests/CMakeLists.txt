@@ -28,28 +28,34 @@ function(tarn_test name program device)
 endfunction()
 
 tarn_test_program(unit
+  unit/checkpoint_test.cpp
   unit/cli_test.cpp
   unit/compile_test.cpp
   unit/config_test.cpp
+  unit/data_test.cpp
   unit/disk_cache_test.cpp
   unit/files_test.cpp
   unit/gradients_test.cpp
   unit/graph_test.cpp
   unit/interop_test.cpp
+  unit/losses_test.cpp
   unit/misuse_test.cpp
   unit/model_file_test.cpp
   unit/pictures_test.cpp
   unit/pool_test.cpp
   unit/pre_padding_test.cpp
+  unit/recipe_test.cpp
   unit/summary_test.cpp
+  unit/train_command_test.cpp
   unit/weights_test.cpp)
-set_source_files_properties(unit/cli_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_CLI="$<TARGET_FILE:tarn_cli>")
+set_source_files_properties(unit/cli_test.cpp unit/train_command_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_CLI="$<TARGET_FILE:tarn_cli>")
 add_custom_command(OUTPUT ps_AF/LC_NUMERIC COMMAND localedef -i ps_AF -f UTF-8 ./ps_AF)
 target_sources(tarn-unit-tests PRIVATE ps_AF/LC_NUMERIC)
 set_source_files_properties(unit/misuse_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_LOCALES="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(tarn-unit-tests tarn_cli)
 target_link_libraries(tarn-unit-tests PRIVATE Eigen3::Eigen)
-foreach(suite cli compile configs disk_cache files gradients graphs interop misuse model_files pictures pooling pre_padding summary weights)
+foreach(suite checkpoints cli compile configs data disk_cache files gradients graphs interop losses misuse
+    model_files pictures pooling pre_padding recipes summary train_command weights)
   tarn_test(unit.${suite} unit reference --test-suite=${suite})
 endforeach()
 
@@ -58,11 +64,13 @@ tarn_test_program(device
   devices/convolution_test.cpp
   devices/graph_test.cpp
   devices/network_test.cpp
+  devices/optimizer_test.cpp
   devices/passes_test.cpp
   devices/pooling_test.cpp
   devices/size_test.cpp
   devices/tensor_test.cpp
-  devices/threads_test.cpp)
+  devices/threads_test.cpp
+  devices/training_test.cpp)
 # Each suite is a test of its own, so that one which a backend cannot run shows as a skip.
 foreach(device cpu simd onednn reference cuda)
   foreach(suite tensors pooling networks huge)
@@ -72,8 +80,12 @@ endforeach()
 
 foreach(device cpu reference cuda)
   tarn_test(${device}.graphs device ${device} --test-suite=graphs)
+  tarn_test(${device}.training device ${device} --test-suite=training)
 endforeach()
 tarn_test(cpu.threads device cpu --test-suite=threads)
+# As on a processor that has no instructions for 16-bit types.
+tarn_test(cpu.training-as-avx2 device cpu --test-suite=training --test-case=*16*)
+set_property(TEST cpu.training-as-avx2 APPEND PROPERTY ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
 if(TARN_WITH_ONEDNN)
   tarn_test(onednn.convolutions device onednn --test-suite=convolutions)
   # oneDNN has other kernels for each instruction set.

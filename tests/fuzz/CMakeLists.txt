@@ -1,4 +1,4 @@
-foreach(reader model npy safetensors)
+foreach(reader checkpoint idx model npy safetensors)
   add_executable(fuzz-${reader} ${reader}.cpp)
   target_link_libraries(fuzz-${reader} PRIVATE tarn)
   target_link_options(fuzz-${reader} PRIVATE -fsanitize=fuzzer)
