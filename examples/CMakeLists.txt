@@ -17,6 +17,10 @@ tarn_example(demo demo.cpp "reference +[0-9]+ us.*Wrote" configs/thumbnail.json 
 tarn_example(classify classify/classify.cpp "^ 25.9% +5 +electric ray" tests/data/flatten.json tests/data/empty.safetensors tests/data/grey.png)
 tarn_embed(classify classify/imagenet_classes.txt)
 
+tarn_example(fashion_mnist fashion_mnist.cpp "^usage: ")
+tarn_example(fine_tune fine_tune.cpp "^usage: ")
+tarn_example(loader_speed loader_speed.cpp "^usage: ")
+
 tarn_example(custom_backend custom_backend/custom_backend.cpp "on simple: 4 2 2 1.* passed, 0 failed")
 target_link_libraries(custom_backend PRIVATE tarn::conformance)
 
@@ -30,7 +34,12 @@ readme_program(${PROJECT_SOURCE_DIR}/README.md readme.cpp printed)
 tarn_example(readme ${CMAKE_CURRENT_BINARY_DIR}/readme.cpp "${printed}")
 
 # Each C++ block of the library's manual is a scope in one program.
-file(READ ${PROJECT_SOURCE_DIR}/docs/library.md manual)
+set(manual)
+foreach(page library training)
+  file(READ ${PROJECT_SOURCE_DIR}/docs/${page}.md text)
+  string(APPEND manual "${text}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/${page}.md)
+endforeach()
 string(REGEX REPLACE "```cpp\n([^`]*)```" "*/ {\n\\1} /*" samples "${manual}")
 file(CONFIGURE OUTPUT manual.cpp @ONLY CONTENT [[
 #include <iostream>
@@ -38,5 +47,4 @@ file(CONFIGURE OUTPUT manual.cpp @ONLY CONTENT [[
 using namespace tarn;
 int main() { /* @samples@ */ std::cout << "all samples ran"; }
 ]])
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/library.md)
 tarn_example(manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp "all samples ran")
