@@ -113,6 +113,11 @@ std::shared_ptr<const nn::Dataset> Data::read_folder(const DataPaths& paths, con
   for (const std::string& name : classes_)
     numbered.push_back(fmt::format("{} {}", numbered.size(), name));
   remarks_.push_back(fmt::format("Classes: {}", fmt::join(numbered, ", ")));
+  if (const auto& others = folder->other_files(); !others.empty()) {
+    remarks_.push_back(
+        fmt::format("Left out, as no picture of a class: {}{}", printable(others[0]),
+                    others.size() > 1 ? fmt::format(" and {} more", others.size() - 1) : ""));
+  }
   if (sized.picture != use.file.picture) {
     remarks_.push_back(fmt::format(
         R"(Pictures are brought to one size. For `tarn run` to do the same, give the model file's )"

@@ -128,6 +128,7 @@ TEST_SUITE("data") {
     nn::FolderOptions options{{.resize = {4}, .crop = {4}}};
     const nn::PictureFolder folder(*this / "train", options);
     CHECK(folder.classes() == std::vector<std::string>{"cat", "dog"});
+    CHECK(folder.other_files() == std::vector<std::string>{"README", "cat/notes.txt"});
     const nn::Batch all = nn::DataLoader(folder, {.shuffle = false}).next();
     CHECK(distance(all.inputs[0], Tensor::full({{3, 3, 4, 4}}, 0.2)) < 0.01);
     CHECK(all.targets[0].to_vector<int>() == std::vector{0, 1, 1});

@@ -24,7 +24,7 @@ bool is_picture(const fs::path& path) {
 /// Sorted, since the file system's order differs from copy to copy.
 struct Listing {
   std::vector<std::string> folders;
-  std::vector<std::string> pictures;
+  std::vector<std::string> files;
 
   explicit Listing(const fs::path& folder) {
     std::error_code error;
@@ -33,30 +33,27 @@ struct Listing {
       std::string name = entry->path().filename();
       if (name.starts_with('.') || name == "__MACOSX") continue;
       std::error_code broken_link;
-      if (entry->is_directory(broken_link))
-        folders.push_back(std::move(name));
-      else if (is_picture(entry->path()))
-        pictures.push_back(std::move(name));
+      (entry->is_directory(broken_link) ? folders : files).push_back(std::move(name));
     }
     if (error)
       throw InvalidArgument(
           fmt::format("{}: cannot list it: {}", printable(folder.string()), error.message()));
     std::ranges::sort(folders);
-    std::ranges::sort(pictures);
+    std::ranges::sort(files);
   }
 };
 
-/// Visits each picture under `root / folder`, by its path from the root. `above` are the folders on
+/// Visits each file under `root / folder`, by its path from the root. `above` are the folders on
 /// the way, to which a link must not lead back.
-void each_picture(const fs::path& root, const fs::path& folder, std::vector<fs::path> above,
-                  const auto& visit) {
+void each_file(const fs::path& root, const fs::path& folder, std::vector<fs::path> above,
+               const auto& visit) {
   std::error_code ignored;
   const fs::path place = fs::canonical(root / folder, ignored);
   if (std::ranges::count(above, place) > 0) return;
   above.push_back(place);
   const Listing listing(root / folder);
-  for (const std::string& name : listing.pictures) visit((folder / name).string());
-  for (const std::string& name : listing.folders) each_picture(root, folder / name, above, visit);
+  for (const std::string& name : listing.files) visit((folder / name).string());
+  for (const std::string& name : listing.folders) each_file(root, folder / name, above, visit);
 }
 
 }  // namespace
@@ -69,14 +66,20 @@ PictureFolder::PictureFolder(fs::path root, FolderOptions options)
   const bool finds_classes = classes.empty();
   std::error_code ignored;
   const fs::path top = fs::canonical(root_, ignored);
-  for (const std::string& folder : Listing(root_).folders) {
+  const Listing listing(root_);
+  other_files_ = listing.files;
+  for (const std::string& folder : listing.folders) {
     const std::string name = printable(folder);
     if (finds_classes) classes.push_back(name);
     const int64_t label = finds_classes ? std::ssize(classes) - 1
                                         : std::ranges::find(classes, name) - classes.begin();
     const std::size_t before = files_.size();
-    each_picture(root_, folder, {top},
-                 [&](std::string path) { files_.push_back({std::move(path), label}); });
+    each_file(root_, folder, {top}, [&](std::string path) {
+      if (is_picture(root_ / path))
+        files_.push_back({std::move(path), label});
+      else
+        other_files_.push_back(std::move(path));
+    });
     const bool is_empty = files_.size() == before;
     in_file(root_ / folder, [&] {
       // Leaving it out would change the numbers of the classes after it.

@@ -92,7 +92,9 @@ Trainer::Notes Trainer::load_checkpoint(const std::filesystem::path& path, const
   NamedTensors state = in_file(path, [&] {
     const std::string changes = differences(file.notes, expected) +
                                 differences(file.settings, settings_of(own.graphs, own.options));
-    if (!changes.empty()) throw InvalidArgument("the checkpoint is of another run:" + changes);
+    if (!changes.empty())
+      throw InvalidArgument("the checkpoint is of another run:" + changes +
+                            "\nA new run can start from it if you give it as weights.");
     if (const Mismatch mismatch(kept, file.weights); mismatch.count() > 0)
       throw InvalidArgument(mismatch.report());
     return own.in_place.copied(file.state, own.graphs.state_like(like));
@@ -101,6 +103,7 @@ Trainer::Notes Trainer::load_checkpoint(const std::filesystem::path& path, const
   own.model.each_parameter([&](const std::string& name, Parameter& parameter) {
     parameter.value = file.weights.at(name);
   });
+  own.in_place.adopt_parameters();
   own.in_place.state = std::move(state);
   own.counts = file.counts;
   own.in_place.programs().set_choices(std::move(file.choices));

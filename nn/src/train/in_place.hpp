@@ -32,6 +32,8 @@ class InPlace {
   /// `words` must tell the function from any other.
   Tensors run(const Function& function, const Tensors& inputs, std::vector<int64_t> words);
 
+  /// Brings the parameters to the device, each into memory that nobody else would see change.
+  Tensors adopt_parameters();
   /// Dense copies of `values` on the device, laid out like `like`, with which they must agree.
   NamedTensors copied(const NamedTensors& values, const NamedTensors& like) const;
   /// Stand-ins for the parameters, with the types in which they are kept.
@@ -43,8 +45,6 @@ class InPlace {
   NamedTensors state;
 
  private:
-  /// The parameters, each in memory that nobody else would see change.
-  Tensors adopt_parameters();
   Tensor copied(const Tensor& values, const TensorType& type) const;
 
   Module& model_;

@@ -45,11 +45,16 @@ struct Optimizer::Parts {
       if (found == gradients.end() || found->second.shape() != like[i].shape())
         throw InvalidArgument(fmt::format("{} needs a gradient of shape {}", in_quotes(own.path),
                                           to_string(like[i].shape())));
-      if (!found->second.device().shares_memory_with(in_place.device()))
-        throw InvalidArgument(fmt::format(
-            "the gradients are on {}, but the model was on {} when its optimiser was made",
-            found->second.device().name(), in_place.device().name()));
-      list[i] = found->second.to(in_place.device()).to(like[i].memory_format());
+      const Tensor& gradient = found->second;
+      if (!gradient.device().shares_memory_with(in_place.device()) ||
+          gradient.dtype() != like[i].dtype()) {
+        throw InvalidArgument(
+            fmt::format("the gradient of {} is {} on {}, but the parameter was {} on {} when the "
+                        "optimiser was made",
+                        in_quotes(own.path), to_string(gradient.dtype()), gradient.device().name(),
+                        to_string(like[i].dtype()), in_place.device().name()));
+      }
+      list[i] = gradient.to(in_place.device()).to(like[i].memory_format());
     }
     return list;
   }

@@ -88,6 +88,8 @@ class PictureFolder final : public Dataset {
   explicit PictureFolder(std::filesystem::path root, FolderOptions options = {});
 
   const std::vector<std::string>& classes() const { return options_.classes; }
+  /// The files that were left out and are not hidden, by their paths from the root.
+  const std::vector<std::string>& other_files() const { return other_files_; }
   std::filesystem::path path_of(int64_t index) const { return root_ / files_.at(index).name; }
   void set_channels(int64_t channels) { options_.channels = channels; }
 
@@ -106,6 +108,7 @@ class PictureFolder final : public Dataset {
   std::filesystem::path root_;
   FolderOptions options_;
   std::vector<File> files_;
+  std::vector<std::string> other_files_;
 };
 
 struct LoaderOptions {

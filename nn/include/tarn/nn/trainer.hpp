@@ -39,7 +39,8 @@ class Trainer {
   ~Trainer();
 
   /// The batch may be on any device. If this throws, as it does with Diverged for a loss that is
-  /// not finite, the model and the optimiser are as they were.
+  /// not finite, the model and the optimiser are as they were. Only clipping and f16 check the
+  /// gradients too; if those are not finite, what has accumulated is dropped.
   StepResult step(const Batch& batch);
   StepResult step(const Tensor& x, const Tensor& target) { return step(Batch{{x}, {target}}); }
   /// Updates from the steps that have accumulated, if there are any, as at the end of an epoch.
