@@ -21,7 +21,7 @@ struct Options {
   Names rows;
   Names dtypes;
   Names layouts{"channels_first", "channels_last"};
-  Names passes{"forward", "train"};
+  Names passes;
   bool formulas = false;
   bool no_peers = false;
   bool first_call = false;
@@ -60,6 +60,7 @@ void time_first_calls(const Bench& bench, const std::vector<Cell>& cells) {
 void run_workloads(Options options, const Device& device) {
   const bool on_host = device.backend().is_host();
   if (options.dtypes.empty()) options.dtypes = on_host ? Names{"f32"} : Names{"f32", "f16"};
+  if (options.passes.empty()) options.passes = {"forward", "train"};
   const std::vector<Workload> workloads = load_workloads(options.workloads, on_host);
   std::optional<PendingFile> json;
   if (!options.json.empty()) json.emplace(options.json);
@@ -108,6 +109,18 @@ void run_workloads(Options options, const Device& device) {
   if (json) json->commit();
 }
 
+void run_in_each_type(const Options& options, const Device& device) {
+  for (const std::string& name : options.dtypes.empty() ? Names{"f32"} : options.dtypes) {
+    const DType dtype = parse_dtype(name);
+    if (options.formulas) {
+      time_formulas(device, dtype);
+      continue;
+    }
+    for (const std::string& pass : options.passes.empty() ? Names{"forward"} : options.passes)
+      (pass == "train" ? time_training : time_forward)(options.network, device, dtype);
+  }
+}
+
 }  // namespace
 }  // namespace tarn::bench
 
@@ -132,16 +145,18 @@ int main(int argc, char** argv) {
   app.add_option("--layouts", options.layouts, "By default both")
       ->delimiter(',')
       ->check(CLI::IsMember(tarn::bench::Names(options.layouts)));
-  app.add_option("--passes", options.passes, "By default both")
+  app.add_option("--passes", options.passes, "By default both, but for --model only forward")
       ->delimiter(',')
-      ->check(CLI::IsMember(tarn::bench::Names(options.passes)));
+      ->check(CLI::IsMember({"forward", "train"}));
   app.add_flag("--no-peers", options.no_peers, "Leave out oneDNN or cuDNN");
   app.add_flag("--first-call", options.first_call,
                "Time the planning of each cell instead, which on a GPU compiles its kernels")
       ->excludes("--json");
   app.add_option("--batch", options.network.batch, "The batch size for --model")
       ->check(CLI::PositiveNumber);
-  app.add_flag("--tf32", options.network.allow_tf32, "Allow TF32 for --model");
+  app.add_flag("--tf32", options.network.compile.allow_tf32, "Allow TF32 for --model");
+  app.add_flag("!--nondeterministic", options.network.compile.deterministic,
+               "Allow kernels whose results vary for --model");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -150,12 +165,6 @@ int main(int argc, char** argv) {
   return tarn::cli::exit_status("tarn-bench", [&] {
     const tarn::Device device(options.backend);
     if (options.network.model.empty() && !options.formulas) return run_workloads(options, device);
-    for (const std::string& dtype :
-         options.dtypes.empty() ? tarn::bench::Names{"f32"} : options.dtypes) {
-      if (options.formulas)
-        tarn::bench::time_formulas(device, tarn::parse_dtype(dtype));
-      else
-        time_network(options.network, device, tarn::parse_dtype(dtype));
-    }
+    run_in_each_type(options, device);
   });
 }

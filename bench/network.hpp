@@ -1,16 +1,18 @@
 #pragma once
 
-#include <tarn/device.hpp>
+#include <tarn/nn/compile.hpp>
 
 namespace tarn::bench {
 
 struct NetworkOptions {
   std::string model;
   int64_t batch = 1;
-  bool allow_tf32 = false;
+  nn::CompileOptions compile;
 };
 
-/// Prints a line of JSON with the median time of a compiled model, waiting for each call's result.
-void time_network(const NetworkOptions& options, const Device& device, DType dtype);
+/// These print a line of JSON with the median time of a call, waiting for each one's result.
+void time_forward(const NetworkOptions& options, const Device& device, DType dtype);
+/// Forward, cross-entropy, backward, and SGD with momentum and weight decay.
+void time_training(const NetworkOptions& options, const Device& device, DType dtype);
 
 }  // namespace tarn::bench

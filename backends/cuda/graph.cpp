@@ -101,7 +101,7 @@ Work as_graph(int index, Work work) {
 
 void run_tasks(const std::vector<Backend::Task>& tasks, Stream stream) {
   const Capture start = capture_of(stream);
-  if (start.graph == nullptr || std::getenv("K_SERIAL")) {
+  if (start.graph == nullptr) {
     for (const Backend::Task& task : tasks) task.work(stream);
     return;
   }

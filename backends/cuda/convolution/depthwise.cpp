@@ -9,7 +9,6 @@
 #include "backends/cuda/convolution/convolution.hpp"
 #include "backends/cuda/copy.hpp"
 #include "backends/cuda/function.hpp"
-#include "backends/cuda/fused/design.hpp"
 #include "backends/cuda/fused/fused.hpp"
 #include "core/src/scratch.hpp"
 
@@ -17,11 +16,12 @@ namespace tarn::cuda {
 namespace {
 
 using Pass = Convolution::Pass;
-using fused::knob;
 
 /// Past these, a thread has no registers for its weights, or the code grows too long.
 constexpr int64_t most_taps = 81;
 constexpr int64_t longest_span = 32;
+/// More would leave too few threads to hide the loads.
+constexpr int64_t most_registers = 176;
 
 bool suits(const Convolution& op) {
   const auto is_small = [](const Axis& axis) {
@@ -42,9 +42,9 @@ class Design {
         across_(op.axes[2]),
         is_data_(op.pass == Pass::data),
         taps_(down_.kernel * across_.kernel),
-        width_(std::gcd(op.groups, knob("K_DW_WIDTH", taps_ <= 9    ? 4
-                                                      : taps_ <= 49 ? 2
-                                                                    : 1))),
+        width_(std::gcd(op.groups, taps_ <= 9    ? 4
+                                   : taps_ <= 25 ? 2
+                                                 : 1)),
         strip_(best_strip()),
         segments_(ceil_div(op.groups / width_, 32)),
         team_(ceil_div(op.groups / width_, segments_)),
@@ -52,8 +52,7 @@ class Design {
         resident_blocks_(gpu.multiprocessors * least_blocks()) {
     // Each piece reads the rows round it again, so there are only as many as fill the GPU.
     const int64_t whole_strips = op.batch * strips() * op.groups / width_;
-    const int64_t pieces =
-        ceil_div(resident_blocks_ * threads_ * knob("K_DW_FILL", 3), whole_strips);
+    const int64_t pieces = ceil_div(resident_blocks_ * threads_, whole_strips);
     steps_ = ceil_div(all_steps(),
                       std::clamp<int64_t>(pieces, 1, ceil_div(all_steps(), 2 * down_.span())));
   }
@@ -68,8 +67,7 @@ class Design {
   /// How many partial sums the weight pass leaves.
   int64_t parts() const {
     const int64_t turns = ceil_div(items(), threads_ / team_);
-    return ceil_div(turns,
-                    ceil_div(turns, ceil_div(resident_blocks_ * knob("K_DW_WAVES", 4), segments_)));
+    return ceil_div(turns, ceil_div(turns, ceil_div(resident_blocks_, segments_)));
   }
 
   Grid grid() const {
@@ -83,14 +81,12 @@ class Design {
       return fmt::format("{}, {}, {}, {}", axis.kernel, axis.stride, axis.dilation, axis.before);
     };
     return {"depthwise.cuh", "depthwise",
-            fmt::format("{}#define ELEMENT {}\n#define DOWN {}\n#define ACROSS {}\nconstexpr int "
-                        "UNROLL = {}, SKIPS = {};\n"
+            fmt::format("{}#define ELEMENT {}\n#define DOWN {}\n#define ACROSS {}\n"
                         "constexpr bool is_data = {}, has_bias = {};\n"
                         "constexpr int channels = {}, width = {}, strip = {}, team = {}, threads = "
                         "{}, least_blocks = {};",
                         op_.pass == Pass::weight ? "#define GIVES_WEIGHT\n" : "",
-                        to_string(op_.dtype), window(down_), window(across_),
-                        knob("K_DW_UNROLL", 1), knob("K_DW_SKIPS", taps_ > 9), is_data_, has_bias,
+                        to_string(op_.dtype), window(down_), window(across_), is_data_, has_bias,
                         op_.groups, width_, strip_, team_, threads_, least_blocks())};
   }
 
@@ -122,13 +118,11 @@ class Design {
   /// The one with the fewest instructions for a whole row, among those that fit in registers.
   int64_t best_strip() const {
     const int64_t least = is_data_ ? across_.stride : 1;
-    if (knob("K_DW_STRIP", 0)) return round_up(knob("K_DW_STRIP", 0), least);
     const auto cost = [&](int64_t strip) {
       return ceil_div(own(across_), strip) * (strip * (taps_ + 2) + 3 * reads(strip) + 8);
     };
     int64_t best = least;
-    for (int64_t strip = least; strip <= 8 && registers(strip) <= (taps_ <= 9 ? 168 : 255);
-         strip += least)
+    for (int64_t strip = least; strip <= 8 && registers(strip) <= most_registers; strip += least)
       best = cost(strip) < cost(best) ? strip : best;
     return best;
   }
@@ -200,7 +194,7 @@ Source depthwise_source(const Gpu& gpu, const Convolution& op, bool has_bias) {
 
 std::optional<Kernel> depthwise_kernel(const Gpu& gpu, const ConvolutionLayer& layer) {
   const Convolution& op = layer.convolution;
-  if (!suits(op) || knob("K_NO_DW", 0)) return std::nullopt;
+  if (!suits(op)) return std::nullopt;
   ConvolutionLayer rest = layer;
   rest.bias = false;
   return with_aligned_tensors(gpu, as_op(layer),

@@ -135,7 +135,7 @@ void walk(const T* tensor, const Sizes& sizes, const Item& item, int channel, Pr
                                              sizes.read_rows, sizes.read_columns);
   Raw next[Down::reads][Across::reads];
   UNROLLED(r, Down::reads) read.load(next[r], Down::first_read(item.begin) + r);
-#pragma unroll UNROLL
+#pragma unroll 1
   for (int step = item.begin; step < item.end; ++step) {
     const int top = Down::first_read(step);
     Values cells[Down::reads][Across::reads];
@@ -144,7 +144,8 @@ void walk(const T* tensor, const Sizes& sizes, const Item& item, int channel, Pr
       read.load(next[r], step + 1 < item.end ? top + Down::reads + r : -1);
     }
     prepare(step);
-    if (!SKIPS || (top + Down::reads > 0 && top < sizes.read_rows)) {
+    // Only for a large window is it worth a branch to skip the padding.
+    if (taps <= 9 || (top + Down::reads > 0 && top < sizes.read_rows)) {
       UNROLLED(r, Down::reads) UNROLLED(i, Down::kernel) {
         const int row = Down::own(r, i);
         UNROLLED(j, Across::kernel) UNROLLED(c, Across::reads) {
@@ -161,7 +162,8 @@ using Ring = Values[Down::ring][strip];
 
 inline void advance(Ring& ring, const Values& fresh) {
   UNROLLED(r, Down::ring)
-  UNROLLED(c, strip) UNROLLED(i, width) ring[r][c][i] =
+  UNROLLED(c, strip)
+  UNROLLED(i, width) ring[r][c][i] =
       r + Down::finishes < Down::ring ? ring[r + Down::finishes][c][i] : fresh[i];
 }
 
@@ -246,7 +248,8 @@ __global__ void __launch_bounds__(threads, least_blocks)
   UNROLLED(row, Down::kernel) {
     __syncthreads();
     UNROLLED(j, Across::kernel)
-    UNROLLED(i, width) shared[j][threadIdx.x / team][threadIdx.x % team * width + i] =
+    UNROLLED(i, width)
+    shared[j][threadIdx.x / team][threadIdx.x % team * width + i] =
         sums[row * Across::kernel + j][i];
     __syncthreads();
     for (int at = threadIdx.x; at < Across::kernel * held; at += threads) {

@@ -8,7 +8,6 @@
 #include "backends/cuda/convolution/convolution.hpp"
 #include "backends/cuda/copy.hpp"
 #include "backends/cuda/function.hpp"
-#include "backends/cuda/fused/design.hpp"
 #include "core/src/scratch.hpp"
 
 namespace tarn::cuda {
@@ -17,6 +16,7 @@ namespace {
 using Pass = Convolution::Pass;
 
 constexpr int64_t most_channels = 4;
+constexpr int64_t most_folded_channels = 64;
 /// Of 16 bytes.
 constexpr int64_t vector_width = 8;
 
@@ -28,16 +28,14 @@ bool suits(const Convolution& op) {
   };
   return size_of(op.dtype) == 2 && op.format == MemoryFormat::channels_last && op.rank == 2 &&
          op.pass != Pass::data && op.groups == 1 && op.in_channels <= most_channels &&
-         down.stride * across.stride > fused::knob("K_FOLD_STRIDE", 1) && folds(down) &&
-         folds(across);
+         down.stride * across.stride > 1 && folds(down) && folds(across);
 }
 
 class Folding {
  public:
   explicit Folding(const Convolution& op) : op_(op), folded_(op) {
     const int64_t channels = op.in_channels * op.axes[1].stride * op.axes[2].stride;
-    while (channels * pixels_ * 2 <= fused::knob("K_FOLD", 64) &&
-           op.axes[2].output % (pixels_ * 2) == 0)
+    while (channels * pixels_ * 2 <= most_folded_channels && op.axes[2].output % (pixels_ * 2) == 0)
       pixels_ *= 2;
     folded_.in_channels = round_up(channels * pixels_, vector_width);
     folded_.out_channels *= pixels_;
@@ -112,7 +110,7 @@ void fold_input(Kernel& kernel, int input, int64_t bytes, const Folding::Mover& 
 
 std::optional<Kernel> folded_kernel(const Site& site, const ConvolutionLayer& layer) {
   const Convolution& op = layer.convolution;
-  if (!suits(op) || std::getenv("K_NO_FOLD")) return std::nullopt;
+  if (!suits(op)) return std::nullopt;
   const Folding folding(op);
   const Convolution& folded = folding.folded();
   const Prepared prepared =

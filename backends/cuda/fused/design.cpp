@@ -57,11 +57,6 @@ int64_t word_of(Number number, DType dtype) {
 
 }  // namespace
 
-int knob(const char* name, int otherwise) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : otherwise;
-}
-
 std::optional<Declined> Design::objection(const Fused& simplified) {
   const Fused& op = simplified;
   // Each reduction may add an operand for its partial results.
@@ -89,7 +84,7 @@ Design::Design(const Gpu& gpu, const Fused& simplified, int widest)
     row_rank += numbers_rows(op, axis) ? 1 : 0;
     (numbers_rows(op, axis) ? rows : length) *= op.domain[axis];
   }
-  starts_early = gpu.architecture >= 90 && knob("K_PDL", 0) > 0;
+  starts_early = gpu.architecture >= 90;
   choose_width(widest);
   length /= width;
   if (by_columns) {
@@ -139,37 +134,42 @@ void Design::hold_rows() {
 }
 
 void Design::walk_down(const Gpu& gpu) {
-  const bool is_short = op.reduced != 0 && rows <= knob("K_SHORT", 2048);
+  constexpr int widest_team = 16;
+  constexpr int loads_in_flight = 8;
+  // Then one block takes all the rows, which saves merging the parts of several.
+  const bool is_short = op.reduced != 0 && rows <= 2048;
   if (is_short) {
     team = std::max(power_of_two(length, 32), threads / power_of_two(rows, threads));
     // A small result has too few segments to keep the GPU busy, so more teams share each.
-    while (team > 4 && rows / (threads / team) > knob("K_SHORT_STEPS", 8) &&
+    while (team > 4 && rows / (threads / team) > 4 &&
            ceil_div(length, team) < gpu.multiprocessors * int64_t{4})
       team /= 2;
   } else {
-    vectors = static_cast<int>(std::min<int64_t>(width < 4 ? 8 / width : 1, ceil_div(length, 32)));
     // Equal segments leave no thread idle, whatever the number of channels.
+    const int64_t widest = width < 4 ? 32 : widest_team;
+    vectors =
+        static_cast<int>(std::min<int64_t>(width < 4 ? 8 / width : 1, ceil_div(length, widest)));
     const int64_t each = ceil_div(length, vectors);
-    const int64_t cuts = ceil_div(each, knob("K_TEAM", 32));
+    const int64_t cuts = ceil_div(each, widest);
     team = static_cast<int>(round_up(ceil_div(each, cuts), cuts > 1 ? 2 : 1));
     threads -= threads % team;
   }
   segments = ceil_div(length, int64_t{team} * vectors);
-  const auto streams = std::ranges::count_if(
-      op.inputs, [](const Fused::Operand& input) { return input.strides.front() != 0; });
-  rows_unrolled =
-      std::clamp<int>(knob("K_LOADS", 8) / std::max<int>(static_cast<int>(streams), 1) / vectors, 1,
-                      knob("K_UNROLL", 8));
-  if (is_short) return;
+
   const int64_t steps = ceil_div(rows, threads / team);
   const int64_t wave =
-      std::max<int64_t>(gpu.multiprocessors * int64_t{knob("K_RB", 2)} / segments, 1);
+      std::max<int64_t>(int64_t{gpu.multiprocessors} * column_blocks / segments, 1);
   // Each block of a reduction leaves a partial result, so those are few and long.
-  row_blocks =
-      op.reduced != 0
-          ? std::clamp<int64_t>(steps / knob("K_RSTEPS", 8), 1, wave)
-          : ceil_div(steps, round_up(std::clamp<int64_t>(steps / wave / 2, 1, knob("K_STEPS", 16)),
-                                     rows_unrolled));
+  const int64_t each = is_short          ? steps
+                       : op.reduced != 0 ? std::max<int64_t>(ceil_div(steps, wave), 8)
+                                         : std::clamp<int64_t>(steps / wave / 2, 1, 8);
+  int64_t loads = 0;
+  for (const auto& [dtype, strides] : op.inputs)
+    loads += strides.front() != 0 ? vectors * ceil_div(width * size_of(dtype), vector_bytes) : 0;
+  rows_at_once = std::min(power_of_two(each, loads_in_flight),
+                          static_cast<int>(std::bit_floor<std::uint64_t>(std::max<int64_t>(
+                              loads_in_flight / std::max<int64_t>(loads, 1), 1))));
+  row_blocks = ceil_div(steps, round_up(each, rows_at_once));
 }
 
 bool Design::accumulates(const Instruction& step) const {
@@ -188,7 +188,7 @@ std::vector<const Shape*> Design::all_strides() const {
 
 std::vector<int64_t> Design::words() const {
   std::vector<int64_t> words{rows, length, row_blocks,
-                             ceil_div(rows, row_blocks * (threads / team))};
+                             round_up(ceil_div(rows, row_blocks * (threads / team)), rows_at_once)};
   add_extent(words, segments);
   for (int axis = 0; axis < op.domain.rank(); ++axis)
     add_extent(words, op.domain[axis] / (axis == op.domain.rank() - 1 ? width : 1));

@@ -12,6 +12,9 @@
 namespace tarn::cuda::fused {
 
 struct Design {
+  /// Of a kernel that goes by columns, on one multiprocessor.
+  static constexpr int column_blocks = 2;
+
   /// `widest` is the most elements that one access may take.
   Design(const Gpu& gpu, const Fused& simplified, int widest);
 
@@ -47,7 +50,7 @@ struct Design {
   int64_t segments = 1;
   int64_t row_blocks = 1;
   /// How many rows a thread that loops has in flight.
-  int rows_unrolled = 1;
+  int rows_at_once = 1;
   bool starts_early = false;
 
  private:
@@ -55,5 +58,5 @@ struct Design {
   void hold_rows();
   void walk_down(const Gpu& gpu);
 };
-int knob(const char* name, int otherwise);
+
 }  // namespace tarn::cuda::fused

@@ -58,28 +58,34 @@ struct Held {
 
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
-/// Through the read-only path, so that the compiler may start a load before an earlier store.
+template <bool first, class A, class B>
+struct Choice {
+  using Type = A;
+};
+template <class A, class B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+
+/// A thread's part of a row of a dense operand, as it was loaded.
 template <class T>
-T fetch(const T* address) {
-  constexpr int size = alignof(T);
-  const auto in_pieces = [&]<class Piece>(Piece) {
-    Piece pieces[sizeof(T) / size];
-    UNROLLED(i, sizeof(T) / size) pieces[i] = __ldg(reinterpret_cast<const Piece*>(address) + i);
-    T value;
-    memcpy(&value, pieces, sizeof value);
-    return value;
+struct Fetched {
+  static constexpr int size = alignof(Vector<T>);
+  struct alignas(size) Piece {
+    // Narrower members would each take a register.
+    typename Choice<(size >= 4), u32, T>::Type words[size >= 4 ? size / 4 : size / sizeof(T)];
   };
-  if constexpr (size == 16)
-    return in_pieces(uint4{});
-  else if constexpr (size == 8)
-    return in_pieces(uint2{});
-  else if constexpr (size == 4)
-    return in_pieces(u32{});
-  else if constexpr (size == 2)
-    return in_pieces(u16{});
-  else
-    return in_pieces(u8{});
-}
+
+  Piece pieces[vectors][sizeof(Vector<T>) / size];
+
+  Held<Wide<T>> widened() const {
+    T elements[held];
+    memcpy(elements, pieces, sizeof elements);
+    Held<Wide<T>> values;
+    UNROLLED(i, held) values[i] = widen(elements[i]);
+    return values;
+  }
+};
 
 /// Where the teams of a block merge their accumulators.
 __shared__ u64 exchange[teams > 1 ? width* threads : 1];
@@ -100,21 +106,22 @@ class Thread {
     }
   }
 
-  template <class Visit>
-  void for_each_row(Visit visit) {
-    const Index rows = row_rank == 0 ? 1 : geometry_.rows;
-    const auto run = [&](Index first) {
-      const Index row = first + threadIdx.x / team;
-      has_row_ = row < rows;
-      locate(min(row, rows - 1), 0, row_rank, row_);
-      visit();
-    };
+  /// Calls `fetch()` for several rows, and then `visit` for each with what that gave. The compiler
+  /// cannot do so itself, since an output may be an input.
+  template <class Fetch, class Visit>
+  void for_each_row(Fetch fetch, Visit visit) {
     const Index steps = walk == Walk::one_row ? 1 : geometry_.steps;
-    const Index blocks = geometry_.row_blocks;
-#pragma unroll rows_unrolled
-    for (Index i = 0; i < steps; ++i) {
-      const Index turn = walk == Walk::up ? steps - 1 - i : i;
-      run((walk == Walk::run ? row_block_ * steps + i : turn * blocks + row_block_) * teams);
+#pragma unroll 1
+    for (Index first = 0; first < steps; first += rows_at_once) {
+      decltype(fetch()) fetched[rows_at_once];
+      UNROLLED(i, rows_at_once) {
+        go_to(first + i, steps);
+        fetched[i] = fetch();
+      }
+      UNROLLED(i, rows_at_once) {
+        go_to(first + i, steps);
+        visit(fetched[i]);
+      }
     }
   }
 
@@ -137,23 +144,29 @@ class Thread {
 
   template <class T>
   auto load_once(int operand) const {
-    return widen(fetch(address<T>(operand) + row_offset(operand)));
+    return widen(address<T>(operand)[row_offset(operand)]);
+  }
+
+  template <class T, bool prefetches = false>
+  Fetched<T> fetch(int operand) const {
+    Fetched<T> result;
+    UNROLLED(v, vectors) {
+      const T* first = address<T>(operand) + offset<Step::one>(operand, v);
+      UNROLLED(i, sizeof(Vector<T>) / Fetched<T>::size)
+      result.pieces[v][i] = reinterpret_cast<const typename Fetched<T>::Piece*>(first)[i];
+      if constexpr (prefetches) prefetch(first, operand);
+    }
+    return result;
   }
 
   template <class T, Step step, bool prefetches>
   auto load(int operand) const {
+    if constexpr (step == Step::one) return fetch<T, prefetches>(operand).widened();
     Held<Wide<T>> values;
     UNROLLED(v, vectors) {
       const T* first = address<T>(operand) + offset<step>(operand, v);
-      if constexpr (step == Step::one) {
-        const Vector<T> vector = fetch(reinterpret_cast<const Vector<T>*>(first));
-        if constexpr (prefetches) prefetch(first, operand);
-        UNROLLED(i, width) values[v * width + i] = widen(vector.of[i]);
-      } else {
-        UNROLLED(i, width)
-        values[v * width + i] =
-            widen(fetch(first + (step == Step::none ? 0 : i * stride(operand, rank - 1))));
-      }
+      UNROLLED(i, width)
+      values[v * width + i] = widen(first[step == Step::none ? 0 : i * stride(operand, rank - 1)]);
     }
     return values;
   }
@@ -234,6 +247,18 @@ class Thread {
   }
 
  private:
+  /// The number of steps is a multiple of `rows_at_once`.
+  void go_to(Index step, Index steps) {
+    const Index rows = row_rank == 0 ? 1 : geometry_.rows;
+    const Index turn = walk == Walk::up ? steps - 1 - step : step;
+    const Index blocks = geometry_.row_blocks;
+    const Index row =
+        (walk == Walk::run ? row_block_ * steps + step : turn * blocks + row_block_) * teams +
+        threadIdx.x / team;
+    has_row_ = row < rows;
+    locate(min(row, rows - 1), 0, row_rank, row_);
+  }
+
   template <int lanes, class T, class Merge>
   static T across_lanes(T value, Merge merge) {
 #pragma unroll
@@ -292,13 +317,13 @@ class Thread {
 #define VALUE(...) [&](int i) { return __VA_ARGS__; }
 #define MERGE(name) [](auto a, auto b) { return op::name(a, b); }
 
-__global__ void __launch_bounds__(threads, MINB)
+__global__ void __launch_bounds__(threads, least_blocks)
     fused(const __grid_constant__ Pointers pointers, const __grid_constant__ Geometry geometry) {
   Thread thread(pointers, geometry);
-#if __CUDA_ARCH__ >= 900 && PDL > 0
-  if (PDL == 3) asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (PDL == 2) asm volatile("griddepcontrol.launch_dependents;");
+#if __CUDA_ARCH__ >= 900
+  // It starts while the kernel before is ending, and lets the next one do the same. So nothing here
+  // may load through the read-only path: the compiler would move that in front of the wait.
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 #endif
   PROGRAM
 }

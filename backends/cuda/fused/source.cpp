@@ -30,8 +30,11 @@ class Writer {
   }
 
   std::string program() const {
-    return fmt::format("{}thread.for_each_row([&] {{ {}}}); thread.leave_rows(); {}", text_[before],
-                       text_[body], text_[after]);
+    return fmt::format(
+        "{}struct In {{ {}}}; thread.for_each_row([&] {{ return In{{{}}}; }}, [&](const In& in) {{ "
+        "{}}}); "
+        "thread.leave_rows(); {}",
+        text_[before], members_, fetches_, text_[body], text_[after]);
   }
   int constants() const { return constants_; }
 
@@ -83,9 +86,16 @@ class Writer {
     if (made.is_single)
       return define(step, made,
                     fmt::format("thread.load_once<{}>({})", to_string(step.type), operand));
-    text_[made.section] += fmt::format(
-        "const auto v{} = thread.load<{}, {}, {}>({}); ", values_.size(), to_string(step.type),
-        step_of(operand), design_.prefetches() && strides_[operand]->front() != 0, operand);
+    const std::string_view type = to_string(step.type);
+    std::string load =
+        fmt::format("thread.load<{}, {}, {}>({})", type, step_of(operand),
+                    design_.prefetches() && strides_[operand]->front() != 0, operand);
+    if (design_.by_columns && made.section == body && strides_[operand]->back() == 1) {
+      members_ += fmt::format("Fetched<{}> v{}; ", type, values_.size());
+      fetches_ += fmt::format("thread.fetch<{}>({}), ", type, operand);
+      load = fmt::format("in.v{}.widened()", values_.size());
+    }
+    text_[made.section] += fmt::format("const auto v{} = {}; ", values_.size(), load);
     values_.push_back(made);
   }
 
@@ -152,6 +162,8 @@ class Writer {
   std::vector<const Shape*> strides_;
   std::vector<Value> values_;
   std::array<std::string, 3> text_;
+  /// What is loaded for several rows at once.
+  std::string members_, fetches_;
   int constants_ = 0;
 };
 
@@ -169,24 +181,21 @@ Source Design::source() const {
   const auto has_few_bits = [](const Fused::Operand& operand) {
     return size_of(operand.dtype) == 2;
   };
-  const char* walk = !loops()                        ? "one_row"
-                     : op.reduced == 0               ? "run"
-                     : by_columns && knob("K_UP", 1) ? "up"
-                                                     : "down";
+  const char* walk = !loops() ? "one_row" : op.reduced == 0 ? "run" : by_columns ? "up" : "down";
   // Those that lie within the row for every thread need no mask.
-  const int64_t whole_vectors = segments == 1 && op.reduced != 0 ? length / team : 0;
+  const int64_t whole_vectors =
+      segments == 1 && (op.reduced != 0 || by_columns) ? length / team : 0;
   return {"fused.cuh", "fused",
-          fmt::format("using Index = {};\nconstexpr bool approximates = {};\n#define WALK "
-                      "{}\n#define MINB {}\n#define PDL {}\n"
-                      "constexpr int rank = {}, row_rank = {}, width = {}, vectors = {}, "
-                      "whole_vectors = {}, team = {}, threads = {}, rows_unrolled = {};\n"
-                      "constexpr int pointer_count = {}, operand_count = {}, constant_count = "
-                      "{};\n#define PROGRAM {}",
-                      is_large ? "i64" : "i32", std::ranges::any_of(op.outputs, has_few_bits), walk,
-                      by_columns ? knob("K_MINB", 2) : 1, knob("K_PDL", 0), op.domain.rank(),
-                      row_rank, width, vectors, whole_vectors, team, threads, rows_unrolled,
-                      op.inputs.size() + op.outputs.size(), all_strides().size(),
-                      writer.constants(), writer.program())};
+          fmt::format(
+              "using Index = {};\nconstexpr bool approximates = {};\n#define WALK {}\n"
+              "constexpr int rank = {}, row_rank = {}, width = {}, vectors = {}, "
+              "whole_vectors = {}, team = {}, threads = {}, rows_at_once = {}, least_blocks = {};\n"
+              "constexpr int pointer_count = {}, operand_count = {}, constant_count = "
+              "{};\n#define PROGRAM {}",
+              is_large ? "i64" : "i32", std::ranges::any_of(op.outputs, has_few_bits), walk,
+              op.domain.rank(), row_rank, width, vectors, whole_vectors, team, threads,
+              rows_at_once, by_columns ? column_blocks : 1, op.inputs.size() + op.outputs.size(),
+              all_strides().size(), writer.constants(), writer.program())};
 }
 
 }  // namespace tarn::cuda::fused

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 
 #include "backends/cuda/aligned.hpp"
 #include "backends/cuda/convolution/convolution.hpp"
@@ -18,7 +19,7 @@ TARN_IMPORT(cudnn, cudnnDestroy);
 TARN_IMPORT(cudnn, cudnnGetVersion);
 TARN_IMPORT(cudnn, cudnnSetStream);
 
-constexpr std::size_t most_candidates = 10;
+constexpr std::size_t first_guesses = 10;
 constexpr std::string_view plain_prefix = "cudnn ";
 constexpr std::string_view fused_prefix = "cudnn fused ";
 
@@ -28,8 +29,15 @@ std::string library() { return "cuDNN " + std::to_string(cudnnGetVersion()); }
 
 std::vector<std::string> names_for(const Gpu& gpu, const CudnnProblem& problem,
                                    std::string_view prefix) {
-  std::vector<std::string> names = cudnn_engines(handle(gpu.index), problem, most_candidates);
-  for (std::string& name : names) name.insert(0, prefix);
+  std::vector<std::string> names;
+  std::map<std::string, int> seen;
+  // Without tensor cores, the best is often another kind of engine than cuDNN's first guesses.
+  const bool tries_all_kinds = size_of(problem.inputs[0].dtype) > 2;
+  for (const std::string& engine :
+       cudnn_engines(handle(gpu.index), problem, tries_all_kinds ? 100 : first_guesses)) {
+    if (++seen[engine.substr(0, engine.find(' '))] <= 2 || names.size() < first_guesses)
+      names.push_back(std::string(prefix) + engine);
+  }
   return names;
 }
 

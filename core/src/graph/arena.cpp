@@ -93,9 +93,7 @@ void lay_out_arena(Code& code) {
   // A launch that reuses memory must wait for all that used it before. A replay runs independent
   // launches side by side, so it is worth a little more memory to put that off.
   const int64_t least = place_buffers(code, 0);
-  const int64_t allowed =
-      least + least / (std::getenv("K_SLACK") ? std::atoi(std::getenv("K_SLACK")) : 64) +
-      (int64_t{16} << 20);
+  const int64_t allowed = least + least / 64 + (int64_t{16} << 20);
   code.arena_bytes = least;
   for (std::size_t delay = code.replays ? 64 : 0; delay > 0; delay /= 2) {
     code.arena_bytes = place_buffers(code, delay / 2);

@@ -31,11 +31,18 @@ Node merged(std::span<const Node* const> nodes, const Shape& domain, std::uint64
         whole.positions.push_back(
             part.positions[std::exchange(instruction.immediate, std::ssize(whole.positions))]);
       }
-      numbers.push_back(
-          instruction.code == Opcode::load ? value(node->inputs[instruction.immediate])
-          : instruction.code == Opcode::store
-              ? computed_by[node->outputs[instruction.immediate]] = instruction.arguments[0]
-              : whole.add(instruction));
+      if (instruction.code == Opcode::store) {
+        // A store converts, which its readers here must not miss.
+        const int stored = instruction.arguments[0];
+        computed_by[node->outputs[instruction.immediate]] =
+            whole.program[stored].type == instruction.type
+                ? stored
+                : whole.add({Opcode::cast, instruction.type, {stored}});
+      }
+      numbers.push_back(instruction.code == Opcode::load
+                            ? value(node->inputs[instruction.immediate])
+                        : instruction.code == Opcode::store ? -1
+                                                            : whole.add(instruction));
     }
     // Readers here must see what those of the stored value see, or a gradient would mix the two.
     const ValueId made = node->outputs[0];
