@@ -78,7 +78,7 @@ Data::Data(const DataPaths& paths, const DataUse& use) {
   options.shuffle &= use.is_training;
   options.drop_last &= use.is_training;
   options.threads = use.threads;
-  in_file(paths.data[0], [&] { loader_.emplace(samples, options); });
+  in_file(paths.data[0], [&] { loader_ = std::make_unique<nn::DataLoader>(samples, options); });
 
   const int64_t full = std::min(options.batch, samples->size());
   const auto outputs = output_types(*samples, full, use, true);

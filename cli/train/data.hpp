@@ -37,7 +37,7 @@ class Data {
   std::vector<TensorType> output_types(const nn::Dataset& samples, int64_t count,
                                        const DataUse& use, bool with_loss);
 
-  std::optional<nn::DataLoader> loader_;
+  std::unique_ptr<nn::DataLoader> loader_;
   std::vector<DType> input_types_;
   std::vector<std::string> classes_;
   std::vector<std::string> remarks_;

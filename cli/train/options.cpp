@@ -35,7 +35,7 @@ nn::Recipe recipe_for(const nn::ModelFile& file, const TrainOptions& flags) {
   take(recipe.batch, flags.batch);
   take(recipe.seed, flags.seed);
   take(recipe.accumulate, flags.accumulate);
-  take(recipe.clip_norm, flags.clip_norm);
+  if (flags.clip_norm) recipe.clip_norm = flags.clip_norm;
   recipe.shuffle &= !flags.no_shuffle;
   recipe.drop_last |= flags.drop_last;
   if (!flags.optimizer.empty()) recipe.optimizer = switched(recipe.optimizer, flags.optimizer);

@@ -62,7 +62,7 @@ class Run {
       // A step that fails changes nothing, so all that was learned before it can be kept.
       const bool was_asked = dynamic_cast<const Interrupted*>(&error) != nullptr;
       if (!is_saving_ && (was_asked || trainer_.steps() > saved_steps_.value_or(0))) save();
-      if (saved_steps_) say(what_is_kept() + " Go on from it with --resume.");
+      if (saved_steps_ && has_checkpoint()) say(what_is_kept() + " Go on from it with --resume.");
       throw;
     }
     NamedTensors weights = nn::weights(*file_.model);
@@ -89,7 +89,7 @@ class Run {
 
   void resume() {
     const std::filesystem::path& path = outputs_.checkpoint();
-    if (kind_of(path) == FileKind::unknown && !std::filesystem::is_regular_file(path))
+    if (!has_checkpoint())
       throw InvalidArgument(printable(path.string()) +
                             ": there is no such checkpoint; leave out --resume to start a new run");
     nn::Trainer::Notes notes = trainer_.load_checkpoint(path, identity_);
@@ -166,8 +166,10 @@ class Run {
       outputs_.write_curves(history_, name.empty() ? options_.model : name);
   }
 
+  bool has_checkpoint() const { return std::filesystem::is_regular_file(outputs_.checkpoint()); }
+
   std::string what_is_kept() const {
-    if (!saved_steps_) return "No checkpoint had been saved yet.";
+    if (!saved_steps_ || !has_checkpoint()) return "No checkpoint was saved.";
     return fmt::format("The checkpoint {} holds the run after step {}.",
                        printable(outputs_.checkpoint().string()), *saved_steps_);
   }

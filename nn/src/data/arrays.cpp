@@ -71,7 +71,7 @@ Arrays::Arrays(Tensors inputs, Tensors targets, ArrayOptions options)
   if (options_.picture) check(*options_.picture);
   const bool is_augmented = options_.augmentation != Augmentation();
   reframes_ = is_augmented || options_.picture;
-  if (reframes_) require_pictures(all_, is_augmented);
+  if (reframes_ && size() > 0) require_pictures(all_, is_augmented);
 }
 
 Batch Arrays::sample(int64_t index, std::uint64_t seed) const {

@@ -133,7 +133,8 @@ class DataLoader::Queue {
       lock.lock();
       if (error && (!job.error || first < job.failed_row))
         std::tie(job.error, job.failed_row) = std::pair(error, first);
-      if ((job.done += end - first) == job.size) has_batch_.notify_one();
+      job.done += end - first;
+      if (job.done == job.size) has_batch_.notify_one();
     }
   }
 
