@@ -17,9 +17,10 @@ tarn_example(demo demo.cpp "reference +[0-9]+ us.*Wrote" configs/thumbnail.json 
 tarn_example(classify classify/classify.cpp "^ 25.9% +5 +electric ray" tests/data/flatten.json tests/data/empty.safetensors tests/data/grey.png)
 tarn_embed(classify classify/imagenet_classes.txt)
 
+# These two need data and weights that the project does not ship.
 tarn_example(fashion_mnist fashion_mnist.cpp "^usage: ")
 tarn_example(fine_tune fine_tune.cpp "^usage: ")
-tarn_example(loader_speed loader_speed.cpp "^usage: ")
+tarn_example(loader_speed loader_speed.cpp "^[1-9][0-9]* pictures a second" tests/data 1)
 
 tarn_example(custom_backend custom_backend/custom_backend.cpp "on simple: 4 2 2 1.* passed, 0 failed")
 target_link_libraries(custom_backend PRIVATE tarn::conformance)
