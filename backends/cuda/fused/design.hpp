@@ -12,6 +12,9 @@
 namespace tarn::cuda::fused {
 
 struct Design {
+  /// Of a kernel that goes by columns, on one multiprocessor.
+  static constexpr int column_blocks = 2;
+
   /// `widest` is the most elements that one access may take.
   Design(const Gpu& gpu, const Fused& simplified, int widest);
 
@@ -26,7 +29,7 @@ struct Design {
   bool prefetches() const { return loops() && !by_columns && row_rank == 1 && width > 1; }
   /// Of the inputs, the outputs and the positions.
   std::vector<const Shape*> all_strides() const;
-  Grid grid() const { return {segments * row_blocks, threads}; }
+  Grid grid() const { return {segments * row_blocks, threads, 0, starts_early}; }
   /// The kernel's Geometry. The extents and constants are there, so that one binary serves many.
   std::vector<int64_t> words() const;
   Source source() const;
@@ -47,12 +50,13 @@ struct Design {
   int64_t segments = 1;
   int64_t row_blocks = 1;
   /// How many rows a thread that loops has in flight.
-  int rows_unrolled = 1;
+  int rows_at_once = 1;
+  bool starts_early = false;
 
  private:
   void choose_width(int widest);
   void hold_rows();
   void walk_down(const Gpu& gpu);
 };
-int knob(const char* name, int otherwise);
+
 }  // namespace tarn::cuda::fused
