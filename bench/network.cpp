@@ -27,7 +27,9 @@ void report(const NetworkOptions& options, DType dtype, double microseconds,
 }
 
 /// One for each row of scores, whose classes are along axis 1.
-Tensor random_labels(Shape scores) {
+Tensor random_labels(const nn::Summary& summary) {
+  if (!summary.error.empty()) throw InvalidArgument(summary.error);
+  Shape scores = summary.rows[0].output.value_or(Shape());
   if (scores.rank() < 2) throw InvalidArgument("the model gives no scores for classes");
   const int64_t classes = scores[1];
   scores.erase(scores.begin() + 1);
@@ -56,8 +58,7 @@ void time_training(const NetworkOptions& options, const Device& device, DType dt
   nn::initialize_weights(*file.model, 0);
   // As the peers get it. A step moves far more than any cache holds, so one batch is enough.
   const Tensor x = Tensor::random(shape).to(MemoryFormat::channels_last).to(device);
-  const Tensor labels =
-      random_labels(file.model->forward(Tensor::placeholder({shape})).shape()).to(device);
+  const Tensor labels = random_labels(nn::summarize(*file.model, shape)).to(device);
 
   const auto start = std::chrono::steady_clock::now();
   nn::Trainer trainer(*file.model, nn::cross_entropy,
@@ -65,7 +66,8 @@ void time_training(const NetworkOptions& options, const Device& device, DType dt
                       {.dtype = dtype, .compile = options.compile});
   trainer.step(x, labels);
   const std::chrono::duration<double> first = std::chrono::steady_clock::now() - start;
-  const double microseconds = wall_time([&](int) { trainer.step(x, labels); }, device, 1);
+  const double microseconds =
+      wall_time([&](int) { trainer.step(x, labels); }, device, device.backend().is_host() ? 1 : 5);
   const MemoryUse memory = device.memory_use();
   report(
       options, dtype, microseconds,

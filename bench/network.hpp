@@ -10,7 +10,7 @@ struct NetworkOptions {
   nn::CompileOptions compile;
 };
 
-/// These print a line of JSON with the median time of a call, waiting for each one's result.
+/// These print a line of JSON with the median time of a call. Each call's result is waited for.
 void time_forward(const NetworkOptions& options, const Device& device, DType dtype);
 /// Forward, cross-entropy, backward, and SGD with momentum and weight decay.
 void time_training(const NetworkOptions& options, const Device& device, DType dtype);

@@ -91,6 +91,20 @@ class CudaBackend final : public Backend {
     check(cudaStreamSynchronize(native(stream)), "finish its work");
   }
 
+  std::shared_ptr<void> new_stream() override {
+    const CurrentGpu current(gpu_.index);
+    return independent_stream();
+  }
+
+  void order_after(Stream waiter, Stream other) override {
+    const CurrentGpu current(gpu_.index);
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+    const std::shared_ptr<void> owner(event, cudaEventDestroy);
+    check(cudaEventRecord(event, native(other)), "mark a stream");
+    check(cudaStreamWaitEvent(native(waiter), event, 0), "order two streams");
+  }
+
   Work record(Work work) override {
     return with_room(gpu_.index, [&] { return as_graph(gpu_.index, work); });
   }

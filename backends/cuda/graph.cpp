@@ -12,9 +12,8 @@ using Shared = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
 /// What `work` queues on a stream of its own, or null if the capture was spoilt.
 Shared<cudaGraph_t> capture(const Work& work) {
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  const Shared<cudaStream_t> owner(stream, cudaStreamDestroy);
+  const Shared<cudaStream_t> owner = independent_stream();
+  cudaStream_t stream = owner.get();
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "begin a graph");
   std::exception_ptr failure;
   try {
@@ -78,6 +77,12 @@ void drop_elsewhere(void* block) {
 }
 
 }  // namespace
+
+std::shared_ptr<CUstream_st> independent_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return {stream, cudaStreamDestroy};
+}
 
 Work as_graph(int index, Work work) {
   const Shared<cudaGraph_t> captured = capture(work);

@@ -6,6 +6,9 @@
 
 namespace tarn::cuda {
 
+/// On the current GPU. It never waits for the default stream.
+std::shared_ptr<CUstream_st> independent_stream();
+
 /// `work` as a graph on the current GPU, `index`. If another thread spoils the capture, as
 /// cudaDeviceSynchronize does, it is `work` itself.
 Work as_graph(int index, Work work);

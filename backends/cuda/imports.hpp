@@ -52,6 +52,7 @@ TARN_IMPORT(driver, cuGetErrorString);
 
 inline constexpr Library runtime{"cudart", CUDART_VERSION / 1000};
 TARN_IMPORT(runtime, cudaEventCreate);
+TARN_IMPORT(runtime, cudaEventCreateWithFlags);
 TARN_IMPORT(runtime, cudaEventDestroy);
 TARN_IMPORT(runtime, cudaEventElapsedTime);
 TARN_IMPORT(runtime, cudaEventRecord);
@@ -85,6 +86,7 @@ TARN_IMPORT(runtime, cudaStreamEndCapture);
 TARN_IMPORT(runtime, cudaStreamGetCaptureInfo);
 TARN_IMPORT(runtime, cudaStreamSynchronize);
 TARN_IMPORT(runtime, cudaStreamUpdateCaptureDependencies);
+TARN_IMPORT(runtime, cudaStreamWaitEvent);
 TARN_IMPORT(runtime, cudaThreadExchangeStreamCaptureMode);
 TARN_IMPORT(runtime, cudaUserObjectCreate);
 

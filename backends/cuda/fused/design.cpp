@@ -21,23 +21,25 @@ int power_of_two(int64_t least, int most) {
 
 bool reduces_along(const Fused& op) { return op.reduces(op.domain.rank() - 1); }
 
-/// Whether it is worth keeping some operand in registers while the others go by.
-bool has_channel_operand(const Fused& op) {
+/// Whether it is worth keeping some operands in registers while the others go by. One alone comes
+/// from the cache fast enough.
+bool has_channel_operands(const Fused& op) {
   constexpr int64_t fewest_rows = 256;
-  return op.domain.elements() >= fewest_rows * op.domain.back() &&
-         std::ranges::any_of(op.inputs, [](const Fused::Operand& input) {
-           return input.strides.back() != 0 &&
-                  std::ranges::count(input.strides, 0) == input.strides.rank() - 1;
-         });
+  const auto is_per_channel = [](const Fused::Operand& input) {
+    return input.strides.back() != 0 &&
+           std::ranges::count(input.strides, 0) == input.strides.rank() - 1;
+  };
+  return op.domain.back() % 4 == 0 && op.domain.elements() >= fewest_rows * op.domain.back() &&
+         std::ranges::count_if(op.inputs, is_per_channel) > 1;
 }
 
 bool goes_by_columns(const Fused& op) {
-  return op.reduced != 0 ? !reduces_along(op) : has_channel_operand(op);
+  return op.reduced != 0 ? !reduces_along(op) : has_channel_operands(op);
 }
 
 bool numbers_rows(const Fused& op, int axis) {
   if (op.reduced != 0) return op.reduces(axis) != reduces_along(op);
-  return has_channel_operand(op) && axis < op.domain.rank() - 1;
+  return has_channel_operands(op) && axis < op.domain.rank() - 1;
 }
 
 void add_extent(std::vector<int64_t>& words, int64_t value) {
@@ -156,9 +158,11 @@ void Design::walk_down(const Gpu& gpu) {
   }
   segments = ceil_div(length, int64_t{team} * vectors);
 
+  // With narrow loads, only many threads can keep enough bytes in flight.
+  least_blocks = width < 4 ? 0 : 2;
   const int64_t steps = ceil_div(rows, threads / team);
-  const int64_t wave =
-      std::max<int64_t>(int64_t{gpu.multiprocessors} * column_blocks / segments, 1);
+  const int64_t wave = std::max<int64_t>(
+      int64_t{gpu.multiprocessors} * (least_blocks > 0 ? least_blocks : 8) / segments, 1);
   // Each block of a reduction leaves a partial result, so those are few and long.
   const int64_t each = is_short          ? steps
                        : op.reduced != 0 ? std::max<int64_t>(ceil_div(steps, wave), 8)

@@ -3,8 +3,8 @@
 // A fused kernel sees its domain as rows. The innermost axis runs along them, with all the axes
 // that are reduced if it is, or kept if it is kept. A team of threads holds one segment of a row in
 // its registers. So a reduction is either along a row, within the team, or down the rows, in
-// accumulators. Without reductions the whole domain is one row, unless some operand has a value for
-// each channel: then the rows are the pixels, and a thread keeps its channels' values.
+// accumulators. Without reductions the whole domain is one row, unless several operands have a
+// value for each channel: then the rows are the pixels, and a thread keeps its channels' values.
 
 #include "backends/cuda/function.hpp"
 #include "core/src/ops/fused.hpp"
@@ -12,9 +12,6 @@
 namespace tarn::cuda::fused {
 
 struct Design {
-  /// Of a kernel that goes by columns, on one multiprocessor.
-  static constexpr int column_blocks = 2;
-
   /// `widest` is the most elements that one access may take.
   Design(const Gpu& gpu, const Fused& simplified, int widest);
 
@@ -51,6 +48,8 @@ struct Design {
   int64_t row_blocks = 1;
   /// How many rows a thread that loops has in flight.
   int rows_at_once = 1;
+  /// How many blocks must fit on a multiprocessor, or 0 to leave that to the compiler.
+  int least_blocks = 0;
   bool starts_early = false;
 
  private:

@@ -194,7 +194,7 @@ Source Design::source() const {
               "{};\n#define PROGRAM {}",
               is_large ? "i64" : "i32", std::ranges::any_of(op.outputs, has_few_bits), walk,
               op.domain.rank(), row_rank, width, vectors, whole_vectors, team, threads,
-              rows_at_once, by_columns ? column_blocks : 1, op.inputs.size() + op.outputs.size(),
+              rows_at_once, least_blocks, op.inputs.size() + op.outputs.size(),
               all_strides().size(), writer.constants(), writer.program())};
 }
 

@@ -34,7 +34,7 @@ std::vector<std::string> names_for(const Gpu& gpu, const CudnnProblem& problem,
   // Without tensor cores, the best is often another kind of engine than cuDNN's first guesses.
   const bool tries_all_kinds = size_of(problem.inputs[0].dtype) > 2;
   for (const std::string& engine :
-       cudnn_engines(handle(gpu.index), problem, tries_all_kinds ? 100 : first_guesses)) {
+       cudnn_engines(handle(gpu.index), problem, tries_all_kinds ? 200 : first_guesses)) {
     if (++seen[engine.substr(0, engine.find(' '))] <= 2 || names.size() < first_guesses)
       names.push_back(std::string(prefix) + engine);
   }

@@ -138,6 +138,13 @@ std::vector<std::string> cudnn_engines(cudnnHandle_t handle, const CudnnProblem&
       name += " " + std::to_string(static_cast<int>(knob)) + "=" + std::to_string(value);
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
+  // The guesses leave some engines out, such as Winograd's in one kernel.
+  int64_t engines = 0;
+  if (graph->get_engine_count(engines).is_bad()) return names;
+  for (int64_t engine = 0; engine < engines && names.size() < most; ++engine) {
+    if (std::ranges::count(names, std::to_string(engine)) == 0)
+      names.push_back(std::to_string(engine));
+  }
   return names;
 }
 

@@ -47,14 +47,17 @@ class TestBed {
       buffers.stream = stream;
       kernel.run(buffers);
     };
+    float first = 0;
     try {
+      fill(std::nullopt);
+      once(stream_.get());
+      first = time(once);
+      if (first > 1.5F * to_beat + 0.05F) return first;
       if (!treats_nan_rightly(once)) return unusable;
     } catch (const Error&) {
       return unusable;
     }
     fill(std::nullopt);
-    const float first = time(once);
-    if (first > 1.5F * to_beat + 0.05F) return first;
     // As a graph, because with a small batch the cost of launching would hide the kernels' own.
     const int repeats = first > 0.3F ? 1 : 3;
     const Work replay = site_.backend.record([&](Stream stream) {

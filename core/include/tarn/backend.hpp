@@ -95,6 +95,10 @@ class Backend {
   virtual void upload(void* to, const void* from_host, int64_t bytes, Stream stream) = 0;
   virtual void download(void* to_host, const void* from, int64_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
+  /// A stream that runs beside all others. Without one, its work goes to the default stream.
+  virtual std::shared_ptr<void> new_stream() { return nullptr; }
+  /// Later work on `waiter` starts after what has been queued on `other` so far.
+  virtual void order_after(Stream /*waiter*/, Stream other) { synchronize(other); }
 
   /// `work` in the form that is cheapest to repeat, such as a CUDA graph. It has run once before,
   /// and only runs kernels, always on the same buffers.

@@ -42,19 +42,16 @@ Buffers Program::buffers_of(const Launch& launch, const Frame& frame, Stream str
   return buffers;
 }
 
-void Program::launch(std::size_t number, const Frame& frame, Stream stream) const {
-  code_.launches[number].run(buffers_of(code_.launches[number], frame, stream));
+void Program::launch(std::span<const Launch> launches, const Frame& frame, Stream stream) const {
+  for (const Launch& each : launches) each.run(buffers_of(each, frame, stream));
 }
 
-void Program::launch_all(const Frame& frame, Stream stream) const {
-  for (std::size_t i = 0; i < code_.launches.size(); ++i) launch(i, frame, stream);
-}
-
-Work Program::record(const Frame& frame, const Device& device, std::size_t first) const {
+Work Program::record(std::span<const Launch> launches, const Frame& frame,
+                     const Device& device) const {
+  if (launches.empty()) return [](Stream) {};
   std::vector<Backend::Task> tasks;
-  for (std::vector<std::size_t>& after :
-       predecessors(code_, std::span(code_.launches).subspan(first))) {
-    const Launch& launch = code_.launches[first + tasks.size()];
+  for (std::vector<std::size_t>& after : predecessors(code_, launches)) {
+    const Launch& launch = launches[tasks.size()];
     const auto work = [run = launch.run,
                        fixed = buffers_of(launch, frame, nullptr)](Stream stream) {
       Buffers buffers = fixed;
@@ -86,8 +83,8 @@ void Program::replay(const Frame& call, const Device& device) const {
   if (workspace.replay) {
     workspace.replay(device.stream());
   } else {
-    launch_all(frame, device.stream());
-    workspace.replay = record(frame, device);
+    launch(code_.launches, frame, device.stream());
+    workspace.replay = record(code_.launches, frame, device);
   }
   for (std::size_t i = 0; i < call.outputs.size(); ++i) call.outputs[i].copy_from(frame.outputs[i]);
 
@@ -102,7 +99,7 @@ Tensors Program::run(const Tensors& inputs, const Device& device) const {
     replay(frame, device);
   } else {
     frame.arena = device.allocate(code_.arena_bytes);
-    launch_all(frame, device.stream());
+    launch(code_.launches, frame, device.stream());
   }
   return checked(std::move(frame.outputs));
 }
@@ -120,14 +117,14 @@ Tensors Program::checked(Tensors outputs) const {
 std::vector<double> Program::profile(const Tensors& inputs, const Device& device, int runs) const {
   using Clock = std::chrono::steady_clock;
   const Frame frame{inputs, new_outputs(device), device.allocate(code_.arena_bytes)};
-  launch_all(frame, device.stream());
+  launch(code_.launches, frame, device.stream());
   device.synchronize();
 
   std::vector<std::vector<double>> times(code_.launches.size());
   for (int run = 0; run < std::max(runs, 1); ++run) {
     for (std::size_t i = 0; i < times.size(); ++i) {
       const auto start = Clock::now();
-      launch(i, frame, device.stream());
+      launch({&code_.launches[i], 1}, frame, device.stream());
       device.synchronize();
       times[i].push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
     }

@@ -74,10 +74,9 @@ class Program {
 
   // The parts of `run`, for a caller that keeps frames of its own.
   Tensors new_outputs(const Device& device) const;
-  void launch(std::size_t number, const Frame& frame, Stream stream) const;
-  void launch_all(const Frame& frame, Stream stream) const;
-  /// The launches from `first` on, which must have run once. It holds on to no memory of the frame.
-  Work record(const Frame& frame, const Device& device, std::size_t first = 0) const;
+  void launch(std::span<const Launch> launches, const Frame& frame, Stream stream) const;
+  /// Some of its launches, which must have run once. It holds on to no memory of the frame.
+  Work record(std::span<const Launch> launches, const Frame& frame, const Device& device) const;
   /// Throws if an index was out of range, and otherwise gives the graph's own outputs.
   Tensors checked(Tensors outputs) const;
 

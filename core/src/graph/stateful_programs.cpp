@@ -1,6 +1,7 @@
 #include "core/src/graph/stateful_programs.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "core/src/autodiff/kept_memory.hpp"
 #include "core/src/graph/apply.hpp"
@@ -11,9 +12,28 @@ namespace {
 
 constexpr std::size_t most_programs = 16;
 
-/// Whether nothing but the first launch reads that input.
-bool is_read_only_first(const Code& code, BufferId input) {
-  return std::ranges::none_of(std::span(code.launches).subspan(1), [&](const Launch& launch) {
+/// A program's launches in three runs.
+struct Phases {
+  explicit Phases(const Code& code) {
+    const std::span all(code.launches);
+    const auto gives_result = [&](const Launch& launch) {
+      return std::ranges::any_of(launch.outputs, [&](const Address& output) {
+        return code.buffers[output.buffer].home == Buffer::Home::output;
+      });
+    };
+    first = all.first(std::min<std::size_t>(all.size(), 1));
+    const auto end =
+        std::find_if(all.rbegin(), all.rend() - std::ssize(first), gives_result).base();
+    to_results = {all.begin() + std::ssize(first), end};
+    rest = {end, all.end()};
+  }
+
+  /// The first mostly converts the batch. It stays out of the recording, to save copying that.
+  std::span<const Launch> first, to_results, rest;
+};
+
+bool reads(std::span<const Launch> launches, BufferId input) {
+  return std::ranges::any_of(launches, [&](const Launch& launch) {
     return std::ranges::count(launch.inputs, input, &Address::buffer) > 0;
   });
 }
@@ -24,10 +44,12 @@ bool is_read_only_first(const Code& code, BufferId input) {
 struct StatefulPrograms::Recording {
   std::shared_ptr<const ProgramCache::Entry> entry;
   std::vector<void*> state;
-  /// Undefined for one that needs no copy.
-  Tensors inputs;
+  Phases phases;
   Tensors outputs;
-  Work replay{};
+  /// By position, those that it needs a copy of.
+  std::map<std::size_t, Tensor> inputs{};
+  Work to_results{};
+  Work rest{};
 };
 
 StatefulPrograms::StatefulPrograms(const BuildOptions& options) : options_(options) {
@@ -41,11 +63,52 @@ void StatefulPrograms::set_choices(Choices choices) {
   programs_ = std::make_unique<ProgramCache>(most_programs, options_);
 }
 
+void StatefulPrograms::make_room(int64_t arena_bytes, const Device& device) {
+  if (arena_bytes <= arena_bytes_) return;
+  recordings_.clear();
+  // Or the device would keep the old one as well.
+  if (std::exchange(arena_, nullptr) != nullptr) device.empty_cache();
+  arena_bytes_ = 0;
+  arena_ = device.allocate(arena_bytes);
+  arena_bytes_ = arena_bytes;
+}
+
+StatefulPrograms::Recording& StatefulPrograms::recording_for(
+    const std::shared_ptr<const ProgramCache::Entry>& entry, const Tensors& inputs,
+    std::size_t resident, const Device& device) {
+  std::vector<void*> addresses(resident);
+  std::ranges::transform(std::span(inputs).first(resident), addresses.begin(), &Tensor::raw_data);
+  const auto found = std::ranges::find(recordings_, entry, &Recording::entry);
+  if (found != recordings_.end() && (*found)->state == addresses) {
+    recordings_.splice(recordings_.begin(), recordings_, found);
+    return **found;
+  }
+  if (found != recordings_.end()) recordings_.erase(found);
+  if (recordings_.size() == most_programs) recordings_.pop_back();
+  Recording fresh{entry, addresses, Phases(entry->program.code()),
+                  entry->program.new_outputs(device)};
+  for (std::size_t i = resident; i < inputs.size(); ++i) {
+    if (reads(fresh.phases.to_results, i) || reads(fresh.phases.rest, i))
+      fresh.inputs[i] = Tensor(inputs[i].type(), device);
+  }
+  return *recordings_.emplace_front(std::make_shared<Recording>(std::move(fresh)));
+}
+
 Tensors StatefulPrograms::run(const Function& function, const Tensors& state, const Tensors& inputs,
                               std::vector<int64_t> words) {
+  const Device device = device_for(state.empty() ? inputs : state);
+  if (side_stream_ == nullptr) side_stream_ = device.backend().new_stream();
+  const Stream side = side_stream_.get();
+  bool is_from_host = false;
   Tensors all = state;
-  for (const Tensor& input : inputs)
-    all.push_back(input.defined() ? input.to(input.memory_format()) : input);
+  for (const Tensor& input : inputs) {
+    const bool is_uploaded =
+        input.defined() && input.device().backend().is_host() && !device.backend().is_host();
+    is_from_host |= is_uploaded;
+    all.push_back(!input.defined() ? input
+                  : is_uploaded    ? input.to(device.on_stream(side)).on_stream(device.stream())
+                                   : input.to(device).to(input.memory_format()));
+  }
   words.push_back(std::ssize(state));
   const auto on_all = [&](Tensors& traced) {
     Tensors own(traced.begin(), traced.begin() + std::ssize(state));
@@ -55,64 +118,41 @@ Tensors StatefulPrograms::run(const Function& function, const Tensors& state, co
   };
   const auto entry = programs_->find(on_all, all, std::move(words));
   const Program& program = entry->program;
-  const Device device = device_for(all);
-  if (program.code().arena_bytes > arena_bytes_) {
-    recordings_.clear();
-    // Or the device would keep the old one as well.
-    if (std::exchange(arena_, nullptr) != nullptr) device.empty_cache();
-    arena_bytes_ = 0;
-    arena_ = device.allocate(program.code().arena_bytes);
-    arena_bytes_ = program.code().arena_bytes;
+  make_room(program.code().arena_bytes, device);
+  for (const Tensor& each : state) KeptMemory::note_write(each);
+
+  Program::Frame frame{only_defined(std::move(all)), {}, arena_};
+  Recording* recording =
+      program.code().replays ? &recording_for(entry, frame.inputs, state.size(), device) : nullptr;
+  frame.outputs = recording != nullptr ? recording->outputs : program.new_outputs(device);
+  // An upload's memory is free for the next one only once the device has read it.
+  const Tensors given(frame.inputs.begin() + std::ssize(state), frame.inputs.end());
+  if (recording != nullptr) {
+    for (const auto& [i, copy] : recording->inputs)
+      copy.copy_from(std::exchange(frame.inputs[i], copy));
+  }
+  const bool is_replay = recording != nullptr && recording->rest;
+  program.launch(is_replay ? recording->phases.first : program.code().launches, frame,
+                 device.stream());
+  if (is_replay) recording->to_results(device.stream());
+  device.backend().order_after(side, device.stream());
+  if (is_replay) {
+    recording->rest(device.stream());
+  } else if (recording != nullptr) {
+    recording->to_results = program.record(recording->phases.to_results, frame, device);
+    recording->rest = program.record(recording->phases.rest, frame, device);
   }
 
-  Program::Frame frame{only_defined(std::move(all)), program.new_outputs(device), arena_};
-  const std::size_t resident = std::ranges::count_if(state, &Tensor::defined);
-  for (const Tensor& each : std::span(frame.inputs).first(resident)) KeptMemory::note_write(each);
-  if (program.code().replays)
-    replay(entry, frame, resident, device);
-  else
-    program.launch_all(frame, device.stream());
-  return entry->with_gaps(program.checked(std::move(frame.outputs)));
-}
-
-void StatefulPrograms::replay(const std::shared_ptr<const ProgramCache::Entry>& entry,
-                              const Program::Frame& call, std::size_t resident,
-                              const Device& device) {
-  const Program& program = entry->program;
-  const std::span given = std::span(call.inputs).subspan(resident);
-  std::vector<void*> addresses(resident);
-  std::ranges::transform(std::span(call.inputs).first(resident), addresses.begin(),
-                         &Tensor::raw_data);
-  const auto found = std::ranges::find(recordings_, entry, &Recording::entry);
-  if (found != recordings_.end() && (*found)->state == addresses) {
-    recordings_.splice(recordings_.begin(), recordings_, found);
-  } else {
-    if (found != recordings_.end()) recordings_.erase(found);
-    if (recordings_.size() == most_programs) recordings_.pop_back();
-    Recording fresh{entry, addresses, {}, program.new_outputs(device)};
-    for (const Tensor& input : given) {
-      const bool needs_copy = !is_read_only_first(program.code(), resident + fresh.inputs.size());
-      fresh.inputs.push_back(needs_copy ? Tensor(input.type(), device) : Tensor());
-    }
-    recordings_.push_front(std::make_shared<Recording>(std::move(fresh)));
+  Tensors results = frame.outputs;
+  const std::size_t checks = results.size() - program.code().checks.size();
+  for (std::size_t i = 0; i < results.size() && !device.backend().is_host(); ++i) {
+    if (is_from_host || results[i].shape().empty() || i >= checks)
+      results[i] = results[i].on_stream(side).to(Device());
+    else if (recording != nullptr)
+      results[i] = results[i].clone();
   }
-
-  Recording& recording = *recordings_.front();
-  Program::Frame frame{call.inputs, recording.outputs, arena_};
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    if (recording.inputs[i].defined())
-      (frame.inputs[resident + i] = recording.inputs[i]).copy_from(given[i]);
-  }
-  if (recording.replay) {
-    // This one mostly converts the batch, so leaving it out of the recording saves copying that.
-    program.launch(0, frame, device.stream());
-    recording.replay(device.stream());
-  } else {
-    program.launch_all(frame, device.stream());
-    recording.replay = program.record(frame, device, 1);
-  }
-  for (std::size_t i = 0; i < call.outputs.size(); ++i)
-    call.outputs[i].copy_from(recording.outputs[i]);
+  device.backend().synchronize(side);
+  return entry->with_gaps(program.checked(std::move(results)));
 }
 
 Tensor indices_are_valid() {

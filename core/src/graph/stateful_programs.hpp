@@ -16,6 +16,9 @@ class StatefulPrograms {
 
   /// `state` is dense, and is overwritten. A replay is recorded again if any of it has moved.
   /// `words` must tell the function from any other. Inputs and results may be undefined.
+  ///
+  /// It returns once the results are known, while the device may still be updating the state.
+  /// Inputs may be on the host, and then so are the results. Results without axes always are.
   Tensors run(const Function& function, const Tensors& state, const Tensors& inputs,
               std::vector<int64_t> words);
 
@@ -29,13 +32,16 @@ class StatefulPrograms {
  private:
   struct Recording;
 
-  /// The first `resident` inputs of the call stay where they are, and the others are copied.
-  void replay(const std::shared_ptr<const ProgramCache::Entry>& entry, const Program::Frame& call,
-              std::size_t resident, const Device& device);
+  void make_room(int64_t arena_bytes, const Device& device);
+  /// The first `resident` inputs stay where they are.
+  Recording& recording_for(const std::shared_ptr<const ProgramCache::Entry>& entry,
+                           const Tensors& inputs, std::size_t resident, const Device& device);
 
   std::shared_ptr<Choices> choices_ = std::make_shared<Choices>();
   BuildOptions options_;
   std::unique_ptr<ProgramCache> programs_;
+  /// For copies to and from the host, which then go on beside the work.
+  std::shared_ptr<void> side_stream_;
   std::shared_ptr<void> arena_;
   int64_t arena_bytes_ = 0;
   /// The most recently used first.

@@ -34,13 +34,6 @@ std::vector<InPlace::Slot> slots_for(const StepGraphs& graphs, const Device& dev
   return slots;
 }
 
-/// The inputs, and then the targets.
-Tensors on_device(const Batch& batch, const Device& device) {
-  Tensors all = joined({batch.inputs, batch.targets});
-  for (Tensor& tensor : all) tensor = tensor.defined() ? tensor.to(device) : tensor;
-  return all;
-}
-
 Batch split_like(const Batch& batch, Tensors all) {
   Tensors inputs = take_first(all, batch.inputs.size());
   return {std::move(inputs), std::move(all)};
@@ -110,7 +103,7 @@ StepResult Trainer::step(const Batch& batch) {
     return as_list(own.graphs.learn(carried, split_like(batch, given), traced_key, traced_rates));
   };
   StepGraphs::Results results =
-      from_list(own.in_place.run(learn, joined({{key}, rates, on_device(batch, device)}),
+      from_list(own.in_place.run(learn, joined({{key}, rates, batch.inputs, batch.targets}),
                                  {learning, std::ssize(batch.inputs)}));
 
   const double loss = number_in(results.loss);
@@ -154,7 +147,7 @@ StepResult Trainer::evaluate(const Batch& batch) {
     return as_list(own.graphs.evaluate(carried, split_like(batch, given)));
   };
   StepGraphs::Results results = from_list(own.in_place.run(
-      evaluate, on_device(batch, own.in_place.device()), {evaluating, std::ssize(batch.inputs)}));
+      evaluate, joined({batch.inputs, batch.targets}), {evaluating, std::ssize(batch.inputs)}));
   return {number_in(results.loss), std::move(results.outputs)};
 }
 

@@ -20,7 +20,8 @@ struct TrainerOptions {
 
 struct StepResult {
   double loss;
-  /// On the trainer's device. Floating-point ones are at least f32.
+  /// On the host if the batch was, and otherwise on the trainer's device. Floating-point ones are
+  /// at least f32.
   Tensors outputs;
 };
 
