@@ -32,6 +32,7 @@ target_sources(tarn PRIVATE
   src/graph/epilogues.cpp
   src/graph/fold.cpp
   src/graph/fuse.cpp
+  src/graph/gather_reductions.cpp
   src/graph/graph.cpp
   src/graph/hazards.cpp
   src/graph/lower.cpp

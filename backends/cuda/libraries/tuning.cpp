@@ -133,11 +133,8 @@ std::optional<Kernel> fastest(const Site& site, const Op& op, const Methods& met
   for (const std::string& name : names) {
     std::optional<Kernel> kernel = methods.make(name);
     const float time = kernel ? bed.milliseconds(*kernel, least) : unusable;
-    if (std::getenv("K_LOG"))
-      fmt::print(stderr, "  {} | {} {}\n", name, time * 1000, kernel ? kernel->scratch_bytes : -1);
     if (time < least) std::tie(best, least) = std::pair(std::move(kernel), time);
   }
-  if (std::getenv("K_LOG")) fmt::print(stderr, "TUNED {} {}\n", to_string(op), least * 1000);
   return best;
 }
 

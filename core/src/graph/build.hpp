@@ -34,10 +34,16 @@ void fold_norms(Graph& graph);
 void fold_constants(Graph& graph, bool with_values);
 /// Moves a residual add and an activation into the convolution before them.
 void absorb_epilogues(Graph& graph);
+/// Moves reductions up to others of their kind, with which they can share their inputs.
+void gather_reductions(Graph& graph);
 /// Repeats cheap arithmetic for a late reader, where that saves a pass over memory.
 void recompute(Graph& graph);
 /// Groups neighbouring arithmetic into Fused programs.
 void fuse(Graph& graph);
+
+/// False for a node that runs a kernel of its own, across which nothing is fused. The nodes between
+/// two of those are a period.
+bool may_be_fused(const Node& node);
 
 /// Runs those passes, and chooses layouts and kernels. Each input has the strides given.
 Code build(Graph graph, const std::vector<Shape>& input_strides, const Device& device,

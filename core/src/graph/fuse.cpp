@@ -37,10 +37,10 @@ class Fuser {
     for (const ValueId id : graph_.inputs) is_emitted_[id] = true;
     for (const Node& node : graph_.nodes) {
       const Fused* op = node.op<Fused>();
-      if (op != nullptr && op->domain.elements() > 0) place(node, *op);
       // A view or a constant waits for its first reader, so that it closes no group early.
-      else if (!std::holds_alternative<View>(node.action) &&
-               !std::holds_alternative<Constant>(node.action)) {
+      if (op != nullptr && op->domain.elements() > 0) {
+        place(node, *op);
+      } else if (op != nullptr || !may_be_fused(node)) {
         emit(node);
         close_reductions();
       }
@@ -207,6 +207,11 @@ void absorb_row_work(Graph& graph) {
 }
 
 }  // namespace
+
+bool may_be_fused(const Node& node) {
+  return node.op<Fused>() != nullptr || std::holds_alternative<View>(node.action) ||
+         std::holds_alternative<Constant>(node.action);
+}
 
 void fuse(Graph& graph) {
   graph.nodes = Fuser(graph).fused_nodes();

@@ -242,6 +242,7 @@ Code build(Graph graph, const std::vector<Shape>& input_strides, const Device& d
   graph.remove_dead_nodes();
   absorb_epilogues(graph);
   graph.remove_dead_nodes();
+  gather_reductions(graph);
   recompute(graph);
   graph.remove_dead_nodes();
   fuse(graph);

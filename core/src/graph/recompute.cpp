@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/src/graph/build.hpp"
 
@@ -19,11 +20,10 @@ bool is_cheap(const Instruction& step) {
   return std::ranges::count(cheap, step.code) > 0;
 }
 
-/// How a value follows from one tensor of its size, and any smaller ones.
+/// How a value follows from one or two tensors of its size, and any smaller ones.
 struct Origin {
-  ValueId source;
+  std::set<ValueId> sources;
   int steps = 0;
-  /// How many kernels other than arithmetic came before it. Nothing is fused across one.
   int period = 0;
 };
 
@@ -34,7 +34,7 @@ class Recomputer {
         makers_(graph.makers()),
         last_period_(graph.types.size()),
         must_be_stored_(graph.types.size()) {
-    for (ValueId id = 0; id < graph.types.size(); ++id) origins_.push_back({id});
+    for (ValueId id = 0; id < graph.types.size(); ++id) origins_.push_back({{id}});
     for (const ValueId id : graph.outputs) must_be_stored_[id] = true;
     for (int period = 0; const Node& node : graph.nodes) {
       for (const ValueId id : node.inputs) {
@@ -42,7 +42,7 @@ class Recomputer {
         if (node.op<Fused>() == nullptr) must_be_stored_[id] = true;
       }
       trace_origin(node, period);
-      period += ends_period(node) ? 1 : 0;
+      period += may_be_fused(node) ? 0 : 1;
     }
   }
 
@@ -51,7 +51,7 @@ class Recomputer {
       for (ValueId& id : node.inputs) {
         if (node.op<Fused>() != nullptr && gains(id)) id = again(id);
       }
-      if (ends_period(nodes_.emplace_back(std::move(node)))) {
+      if (!may_be_fused(nodes_.emplace_back(std::move(node)))) {
         ++period_;
         repeats_.clear();
       }
@@ -60,11 +60,6 @@ class Recomputer {
   }
 
  private:
-  static bool ends_period(const Node& node) {
-    return node.op<Fused>() == nullptr && !std::holds_alternative<View>(node.action) &&
-           !std::holds_alternative<Constant>(node.action);
-  }
-
   bool is_as_large(ValueId input, ValueId output) const {
     return graph_.types[input].shape.elements() == graph_.types[output].shape.elements();
   }
@@ -73,23 +68,29 @@ class Recomputer {
     const Fused* op = node.op<Fused>();
     if (op == nullptr || !std::ranges::all_of(op->program, is_cheap)) return;
     const ValueId made = node.outputs[0];
-    std::optional<Origin> origin;
+    Origin origin{{}, 0, period};
     for (const ValueId id : node.inputs) {
       if (!is_as_large(id, made)) continue;
-      if (origin && origin->source != origins_[id].source) return;
-      origin = {origins_[id].source, std::max(origins_[id].steps + 1, origin ? origin->steps : 0),
-                period};
+      const Origin& earlier = origins_[id];
+      origin.sources.insert(earlier.sources.begin(), earlier.sources.end());
+      origin.steps = std::max(origin.steps, earlier.steps + 1);
     }
-    if (origin && origin->steps <= most_steps) origins_[made] = *origin;
+    if (origin.steps > 0 && origin.steps <= most_steps && origin.sources.size() <= 2)
+      origins_[made] = origin;
   }
 
-  /// Its source must be in memory then anyway, or else take its place there.
+  /// One source must be in memory then anyway, or else take its place there. Two must be being
+  /// read.
   bool gains(ValueId id) const {
     const Origin& origin = origins_[id];
     if (origin.steps == 0 || origin.period == period_) return false;
-    return last_period_[origin.source] >= period_ ||
+    if (origin.sources.size() > 1)
+      return std::ranges::all_of(origin.sources,
+                                 [&](ValueId source) { return last_period_[source] == period_; });
+    const ValueId source = *origin.sources.begin();
+    return last_period_[source] >= period_ ||
            (!must_be_stored_[id] &&
-            size_of(graph_.types[origin.source].dtype) <= size_of(graph_.types[id].dtype));
+            size_of(graph_.types[source].dtype) <= size_of(graph_.types[id].dtype));
   }
 
   ValueId again(ValueId id) {
