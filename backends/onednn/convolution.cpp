@@ -64,6 +64,21 @@ std::optional<int64_t> images_at_once(const Convolution& op) {
   return images * image_bytes < most_call_bytes ? std::optional(images) : std::nullopt;
 }
 
+/// oneDNN 2.6's AVX-512 kernels give wrong weight gradients for some strided convolutions. With
+/// 1x1 windows, threads overwrite each other's copy of a partial block of channels. In bf16, padded
+/// axes are read past their ends if they are short, or if they are the depth.
+bool has_unsound_weight_kernel(const Convolution& op) {
+  constexpr int64_t channel_block = 16;
+  const auto axes = op.spatial_axes();
+  if (std::ranges::all_of(axes, [](const Axis& axis) { return axis.stride == 1; })) return false;
+  if (std::ranges::all_of(axes, [](const Axis& axis) { return axis.kernel == 1; }) &&
+      op.in_channels / op.groups % channel_block != 0)
+    return true;
+  return op.dtype == DType::bf16 && std::ranges::any_of(axes, [&](const Axis& axis) {
+           return axis.before + axis.after > 0 && (op.rank == 3 || axis.output <= axis.span());
+         });
+}
+
 Kernel weight_kernel(const ConvolutionLayer& layer, const Layout& chosen) {
   // With the layout fixed, another team of threads cannot choose another.
   const Primitive convolve = primitive_for(layer, layer.convolution.batch, chosen);
@@ -120,6 +135,8 @@ Prepared prepare_pass(ConvolutionLayer& layer, Backend* arithmetic) {
   if ((layer.accumulate || op.pass != Pass::forward) &&
       std::ranges::any_of(op.axes, has_empty_window))
     return Declined{"it cannot take windows without input here"};
+  if (op.pass == Pass::weight && has_unsound_weight_kernel(op))
+    return Declined{"its weight gradient is unreliable with these strides"};
 
   // Only channels-last has direct kernels for every channel count. Where they give up, the other
   // format may still have a matrix product.

@@ -1,5 +1,7 @@
 // What the graph compiler and the backends do to make a step of training fast.
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <tarn/tarn.hpp>
 
@@ -47,6 +49,33 @@ double worst_error(std::string_view json, const Shape& shape, DType dtype) {
 }  // namespace
 
 TEST_SUITE("graphs") {
+  TEST_CASE("strided convolutions of few channels or short axes have the right gradients") {
+    const auto error = [](const Shape& shape, int64_t kernel, int64_t stride, DType dtype) {
+      const auto gradient = [&](const Device& where, DType type) {
+        nn::AnyModule layer =
+            nn::ModelFile::from_json(
+                fmt::format(R"({{"type": "Conv{}d", "in_channels": {}, "out_channels": 16,
+                                "kernel_size": {}, "stride": {}, "padding": {}}})",
+                            shape.size() - 2, shape[1], kernel, stride, kernel / 2))
+                .model;
+        const Tensor x = Tensor::random(shape);
+        const Tensor dy = Tensor::random(layer->forward(x).shape(), {}, DType::f32, 1);
+        layer->to(type);
+        layer->to(where);
+        return nn::compile(nn::ValueAndGrad(*layer, weighted))
+            .all({x.to(type).to(where)}, {dy.to(where)})
+            .parameters.at("weight");
+      };
+      return relative_error(gradient(device(), dtype), gradient(Device(), DType::f64));
+    };
+    // The fault that this guards against is a race.
+    for (int repeat = 0; repeat < 3; ++repeat)
+      CHECK(error({31, 12, 32, 32}, 1, 2, DType::f32) < 1e-3);
+    CHECK(error({2, 16, 3, 16, 16}, 3, 2, DType::bf16) < 2e-2);
+    CHECK(error({4, 16, 4, 8, 8}, 3, 3, DType::bf16) < 2e-2);
+    CHECK(error({8, 64, 32, 1}, 3, 2, DType::bf16) < 2e-2);
+  }
+
   TEST_CASE("16-bit attention agrees with f32, in its values and its gradients") {
     for (const DType dtype : {DType::f16, DType::bf16}) {
       for (const auto& [queries, keys, features] :
