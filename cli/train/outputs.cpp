@@ -84,6 +84,8 @@ std::optional<fs::path> TrainOutputs::keep_unfinished_checkpoint() const {
     return std::nullopt;
   const fs::path target = PendingFile(checkpoint_).target();
   fs::path aside = target.string() + ".previous";
+  for (int number = 2; fs::exists(aside); ++number)
+    aside = target.string() + ".previous" + std::to_string(number);
   fs::rename(target, aside);
   return aside;
 }
