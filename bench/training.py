@@ -1,4 +1,4 @@
-"""Times a step of training beside PyTorch: torch.compile in bf16 on a GPU, and eager f32 on the CPU.
+"""Times a step of training beside PyTorch: torch.compile in bf16 on a GPU, or eager on the CPU.
 
 Needs torchvision. A step is forward, cross-entropy, backward, and SGD with momentum and weight
 decay. Each time is the best of several medians, taken in turns. PyTorch has cudnn.benchmark on,

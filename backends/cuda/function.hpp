@@ -53,8 +53,9 @@ class LazyFunction {
 
   const Function& get() const {
     const std::scoped_lock lock(state_->mutex);
-    return state_->function ? *state_->function
-                            : state_->function.emplace(state_->gpu, state_->source);
+    std::optional<Function>& function = state_->function;
+    if (!function) return function.emplace(state_->gpu, state_->source);
+    return *function;
   }
 
  private:

@@ -43,7 +43,8 @@ Fused random_fused(DType dtype, Dice& dice) {
   const auto some_axes = [&] {
     return static_cast<std::uint64_t>(dice.between(0, static_cast<int64_t>(all)));
   };
-  op.reduced = dice.one_in(4) ? 0 : dice.one_in(2) ? (all + 1) / 2 : some_axes();
+  const std::uint64_t reduced = dice.one_in(2) ? (all + 1) / 2 : some_axes();
+  op.reduced = dice.one_in(4) ? 0 : reduced;
 
   std::vector<int> values;
   const auto any = [&] { return values[dice.between(0, std::ssize(values) - 1)]; };
@@ -55,6 +56,10 @@ Fused random_fused(DType dtype, Dice& dice) {
         {multiply,
          dtype,
          {value, number(1 / static_cast<double>(reduced_shape(op.domain, ~axes).elements()))}});
+  };
+  const auto maybe_changed = [&](int value) {
+    return dice.one_in(2) ? value
+                          : op.add({multiply, dtype, {op.add({tanh, dtype, {value}}), number(3)}});
   };
   const auto keep = [&](int value, std::uint64_t axes) {
     op.add({store, dtype, {value}, std::ssize(op.outputs)});
@@ -77,11 +82,7 @@ Fused random_fused(DType dtype, Dice& dice) {
       const Opcode code = dice.pick({sum, sum, max, min});
       const int result = op.add({code, dtype, {code == sum ? divided(last, op.reduced) : last}});
       if (reads_reductions) values.push_back(op.add({subtract, dtype, {any(), result}}));
-      if (!reads_reductions || dice.one_in(2))
-        keep(dice.one_in(2)
-                 ? result
-                 : op.add({multiply, dtype, {op.add({tanh, dtype, {result}}), number(3)}}),
-             all ^ op.reduced);
+      if (!reads_reductions || dice.one_in(2)) keep(maybe_changed(result), all ^ op.reduced);
     } else if (dice.one_in(2)) {
       values.push_back(
           op.add({dice.pick({negate, abs, relu, tanh, sigmoid, erf, sin}), dtype, {last}}));

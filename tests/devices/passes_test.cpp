@@ -58,6 +58,7 @@ TEST_SUITE("graphs") {
                                 "kernel_size": {}, "stride": {}, "padding": {}}})",
                             shape.size() - 2, shape[1], kernel, stride, kernel / 2))
                 .model;
+        nn::randomize_weights(*layer, 1);
         const Tensor x = Tensor::random(shape);
         const Tensor dy = Tensor::random(layer->forward(x).shape(), {}, DType::f32, 1);
         layer->to(type);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -146,10 +147,10 @@ class Fuser {
     }
     std::erase(candidates, nullptr);
     // Work on rows can join a reduction only while it is alone.
-    std::ranges::stable_sort(candidates, std::greater(),
-                             [](const Group* each) { return each->domain.elements(); });
+    std::multimap<int64_t, Group*, std::greater<>> largest_first;
+    for (Group* each : candidates) largest_first.emplace(each->domain.elements(), each);
     Group own{op.domain, op.reduced, {&node}};
-    for (Group* other : candidates) {
+    for (const auto& [elements, other] : largest_first) {
       if (!other->is_open) continue;
       if (std::optional<Group> both = joined(own, *other, node)) {
         own = *std::move(both);

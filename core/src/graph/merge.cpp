@@ -6,6 +6,13 @@
 #include "core/src/ops/fused.hpp"
 
 namespace tarn {
+namespace {
+
+int converted(Fused& op, int value, DType dtype) {
+  return op.program[value].type == dtype ? value : op.add({Opcode::cast, dtype, {value}});
+}
+
+}  // namespace
 
 Node merged(std::span<const Node* const> nodes, const Shape& domain, std::uint64_t reduced,
             const std::vector<ValueId>& results, const Graph& graph) {
@@ -33,11 +40,8 @@ Node merged(std::span<const Node* const> nodes, const Shape& domain, std::uint64
       }
       if (instruction.code == Opcode::store) {
         // A store converts, which its readers here must not miss.
-        const int stored = instruction.arguments[0];
         computed_by[node->outputs[instruction.immediate]] =
-            whole.program[stored].type == instruction.type
-                ? stored
-                : whole.add({Opcode::cast, instruction.type, {stored}});
+            converted(whole, instruction.arguments[0], instruction.type);
       }
       numbers.push_back(instruction.code == Opcode::load
                             ? value(node->inputs[instruction.immediate])

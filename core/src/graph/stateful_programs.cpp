@@ -156,7 +156,7 @@ Tensors StatefulPrograms::run(const Function& function, const Tensors& state, co
 }
 
 Tensor indices_are_valid() {
-  Trace& trace = *Trace::active();
+  const Trace& trace = *Trace::active();
   Tensor all = Tensor::full({{}, DType::boolean}, 1, trace.device);
   for (const IndexCheck& check : trace.graph.checks) {
     const Tensor extremes = trace.traced(check.extremes).to(DType::i64);

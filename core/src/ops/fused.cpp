@@ -170,6 +170,7 @@ std::vector<bool> Fused::uniform() const {
 
 std::vector<bool> Fused::follows_reductions() const {
   std::vector<bool> all;
+  all.reserve(program.size());
   for (const Instruction& step : program)
     all.push_back(is_reduction(step.code) ||
                   std::ranges::any_of(step.used(), [&](int argument) { return all[argument]; }));
