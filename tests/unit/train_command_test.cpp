@@ -108,7 +108,9 @@ TEST_SUITE("train_command") {
       const std::string rest = fmt::format("--batch 2 --epochs {} ", steps / 5 + 2);
       shell("cp w.checkpoint whole.checkpoint");
       expect_mentions(train(rest + "--output w --resume"), {fmt::format("after step {}", steps)});
-      expect_mentions(train(rest + "--output whole"), {"whole.checkpoint.previous"});
+      write("whole.checkpoint.previous", "older");
+      expect_mentions(train(rest + "--output whole"), {"whole.checkpoint.previous2"});
+      CHECK(bytes("whole.checkpoint.previous") == "older");
       CHECK(bytes("w") == bytes("whole"));
     }
   }
