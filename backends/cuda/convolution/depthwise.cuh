@@ -161,10 +161,9 @@ void walk(const T* tensor, const Sizes& sizes, const Item& item, int channel, Pr
 using Ring = Values[Down::ring][strip];
 
 inline void advance(Ring& ring, const Values& fresh) {
-  UNROLLED(r, Down::ring)
-  UNROLLED(c, strip)
-  UNROLLED(i, width) ring[r][c][i] =
-      r + Down::finishes < Down::ring ? ring[r + Down::finishes][c][i] : fresh[i];
+  UNROLLED(r, Down::ring) UNROLLED(c, strip) UNROLLED(i, width) {
+    ring[r][c][i] = r + Down::finishes < Down::ring ? ring[r + Down::finishes][c][i] : fresh[i];
+  }
 }
 
 #ifndef GIVES_WEIGHT
