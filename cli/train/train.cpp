@@ -112,6 +112,7 @@ class Run {
   void run_epoch() {
     const int64_t epoch = history_.epochs() + 1;
     const std::string title = fmt::format("epoch {}/{}", epoch, recipe_.epochs);
+    const int64_t skipped_before = trainer_.skipped_updates();
     take_steps(epoch, title);
     std::optional<Tally> scores;
     if (validation_) scores = scored(trainer_, *validation_, recipe_.loss, device_);
@@ -120,6 +121,8 @@ class Run {
     say(fmt::format("{}: {}{}; {:.1f} s, {:.0f} samples/s", title, tally.text(),
                     scores ? "; validation " + scores->text() : "", tally.seconds,
                     tally.samples / tally.seconds));
+    if (const int64_t skipped = trainer_.skipped_updates() - skipped_before; skipped > 0)
+      say(fmt::format("Updates skipped because their gradients overflowed f16: {}", skipped));
     if (epoch == recipe_.epochs || save_seconds_ <= most_time_saving * since_saved_.seconds())
       save();
   }

@@ -115,6 +115,13 @@ TEST_SUITE("train_command") {
     }
   }
 
+  TEST_CASE_FIXTURE(Workshop, "it says how many updates f16 skipped") {
+    write_model("net.json", R"("loss": "MSE")");
+    save_npy(*this / "y.npy", Tensor::full({{10, 3}}, 2e5));
+    expect_mentions(train("--output w --batch 5 --dtype f16"), {"overflowed f16: 2"});
+    CHECK(train("--output w --batch 5").find("skipped") == std::string::npos);
+  }
+
   TEST_CASE_FIXTURE(Workshop, "NaN stops the run, and keeps the last good checkpoint") {
     x.slice(0, 9, 10).copy_from(Tensor::full({{1, 1, 4, 4}}, NAN));
     save_npy(*this / "x.npy", x);

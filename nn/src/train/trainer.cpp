@@ -69,12 +69,12 @@ void Trainer::Parts::start() {
   if (in_place.state.empty()) in_place.state = graphs.first_state(in_place.placeholders());
 }
 
-void Trainer::Parts::check_norm(const Tensor& norm) const {
+void Trainer::Parts::check_norm(const Tensor& norm) {
   if (!norm.defined() || std::isfinite(number_in(norm))) return;
-  if (graphs.scales_loss() &&
-      number_in(in_place.state.at(StepGraphs::scale_name)) >= least_loss_scale)
-    return;
-  throw Diverged(fmt::format("the gradients of update {} are not finite", counts.updates + 1));
+  if (!graphs.scales_loss() ||
+      number_in(in_place.state.at(StepGraphs::scale_name)) < least_loss_scale)
+    throw Diverged(fmt::format("the gradients of update {} are not finite", counts.updates + 1));
+  ++skipped_updates;
 }
 
 Trainer::Trainer(ChangingModel model, Loss loss, const OptimizerConfig& optimizer,
@@ -152,6 +152,7 @@ StepResult Trainer::evaluate(const Batch& batch) {
 }
 
 int64_t Trainer::steps() const { return parts().counts.steps; }
+int64_t Trainer::skipped_updates() const { return parts().skipped_updates; }
 double Trainer::learning_rate() const {
   return parts().graphs.rule.rates(parts().counts.updates).lr;
 }

@@ -13,13 +13,14 @@ struct Trainer::Parts {
   /// Makes the optimiser's state, which evaluation alone does without.
   void start();
   /// Throws if the gradients' norm, which may be undefined, shows that training cannot go on.
-  void check_norm(const Tensor& norm) const;
+  void check_norm(const Tensor& norm);
 
   Module& model;
   TrainerOptions options;
   StepGraphs graphs;
   InPlace in_place;
   TrainingCounts counts;
+  int64_t skipped_updates = 0;
 };
 
 }  // namespace tarn::nn

@@ -55,12 +55,16 @@ class Trainer {
   /// Writes all that a later run needs to go on with the same bits. The file appears whole or not
   /// at all, and never with weights that are not finite. `load_weights` also reads it.
   void save_checkpoint(const std::filesystem::path& path, const Notes& notes = {}) const;
-  /// Returns its notes. The model, this trainer's settings and the `expected` notes must be those
-  /// that it was saved with, or else nothing changes.
+  /// Returns its notes. The model, this trainer's optimiser and options, and the `expected` notes
+  /// must be those that it was saved with, or else nothing changes. The loss is a function, so it
+  /// is not compared.
   Notes load_checkpoint(const std::filesystem::path& path, const Notes& expected = {});
 
   /// How many steps it has taken, which is where a DataLoader resumes.
   int64_t steps() const;
+  /// How many updates in f16 it has left out because their scaled gradients overflowed. A
+  /// checkpoint does not hold this count.
+  int64_t skipped_updates() const;
   /// That of the next update.
   double learning_rate() const;
   /// The memory for activations, gradients and scratch.
