@@ -7,8 +7,6 @@
 
 #include "elements.cuh"
 
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
-
 using T = ELEMENT;
 
 // A thread's own cells are those of y, and it reads x. For the data pass it is the other way round.

@@ -56,24 +56,13 @@ struct Held {
   const T& operator[](int i) const { return of[i]; }
 };
 
-#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
-
-template <bool first, class A, class B>
-struct Choice {
-  using Type = A;
-};
-template <class A, class B>
-struct Choice<false, A, B> {
-  using Type = B;
-};
-
 /// A thread's part of a row of a dense operand, as it was loaded.
 template <class T>
 struct Fetched {
   static constexpr int size = alignof(Vector<T>);
   struct alignas(size) Piece {
     // Narrower members would each take a register.
-    typename Choice<(size >= 4), u32, T>::Type words[size >= 4 ? size / 4 : size / sizeof(T)];
+    Select<(size >= 4), u32, T> words[size >= 4 ? size / 4 : size / sizeof(T)];
   };
 
   Piece pieces[vectors][sizeof(Vector<T>) / size];

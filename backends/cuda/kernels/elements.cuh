@@ -24,6 +24,19 @@ inline constexpr bool is_same = false;
 template <class A>
 inline constexpr bool is_same<A, A> = true;
 
+template <bool condition, class A, class B>
+struct Selection {
+  using Type = A;
+};
+template <class A, class B>
+struct Selection<false, A, B> {
+  using Type = B;
+};
+template <bool condition, class A, class B>
+using Select = typename Selection<condition, A, B>::Type;
+
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
 template <class T>
 inline constexpr bool is_integer =
     is_same<T, i32> || is_same<T, i64> || is_same<T, u8> || is_same<T, i8> || is_same<T, bool>;

@@ -2,16 +2,7 @@
 
 // Arrays that live in registers, which they do as long as every index ends up a constant.
 
-template <bool condition, class A, class B>
-struct Selection {
-  using Type = A;
-};
-template <class A, class B>
-struct Selection<false, A, B> {
-  using Type = B;
-};
-template <bool condition, class A, class B>
-using Select = typename Selection<condition, A, B>::Type;
+#include "elements.cuh"
 
 /// The unsigned integer of that size.
 template <int bytes>
