@@ -64,9 +64,9 @@ std::optional<int64_t> images_at_once(const Convolution& op) {
   return images * image_bytes < most_call_bytes ? std::optional(images) : std::nullopt;
 }
 
-/// oneDNN 2.6's AVX-512 kernels give wrong weight gradients for some strided convolutions. With
-/// 1x1 windows, threads overwrite each other's copy of a partial block of channels. In bf16, padded
-/// axes are read past their ends if they are short, or if they are the depth.
+/// oneDNN 2.6's AVX-512 kernels give wrong weight gradients for some strided convolutions: 1x1
+/// windows on a partial block of channels, and in bf16 padded axes that are short or in 3-D. These
+/// bounds are drawn widely round the failures that were seen.
 bool has_unsound_weight_kernel(const Convolution& op) {
   constexpr int64_t channel_block = 16;
   const auto axes = op.spatial_axes();
