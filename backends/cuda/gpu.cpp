@@ -87,10 +87,10 @@ Gpu Gpu::find(int index) {
 // Going back with cudaSetDevice would open GPU 0 for a thread that has never used it, so this
 // switches the driver's contexts, which the runtime follows.
 CurrentGpu::CurrentGpu(int index) {
-  CUdevice current = 0;
-  if (cuCtxGetDevice(&current) == CUDA_SUCCESS && current == index) return;
   CUcontext previous = nullptr;
   cuCtxGetCurrent(&previous);
+  CUdevice current = 0;
+  if (previous != nullptr && cuCtxGetDevice(&current) == CUDA_SUCCESS && current == index) return;
   if (cuCtxSetCurrent(primary_context(index)) != CUDA_SUCCESS)
     throw Error("CUDA failed to select the GPU; it cannot be used in a forked child, or at exit");
   // To the runtime, no context means GPU 0 anyway.

@@ -141,12 +141,15 @@ TEST_CASE("the libraries get the memory that is cached, and without any, memory 
   const nn::Sequential net = two_layers(24);
   const Tensor x = Tensor::random({2, 8, 10, 10}, device());
   const std::vector<float> wanted = net.forward(x).to_vector();
+  // A cuDNN handle takes memory on the GPU.
+  const Axis axis = Axis::sliding({.input = 9, .kernel = 3});
+  const Convolution pass{1, 5, 7, 1, 2, {Axis{}, axis, axis}, DType::f32};
   with_new_handles(net, x, [&] {
     std::vector<std::shared_ptr<void>> blocks = fill_gpu();
-    CHECK_THROWS_AS(device().plan(Matmul{1, 3, 5, 7}), OutOfMemory);
+    CHECK_THROWS_AS(device().plan(pass), OutOfMemory);
     blocks.erase(blocks.begin(), blocks.begin() + 2);
     REQUIRE(device().memory_use().cached > 0);
-    CHECK_NOTHROW(device().plan(Matmul{1, 3, 5, 7}));
+    CHECK_NOTHROW(device().plan(pass));
     CHECK(device().memory_use().cached == 0);
     CHECK(net.forward(x).to_vector() == wanted);
   });
