@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <tarn/arrange.hpp>
 
 namespace tarn::cli {
@@ -30,7 +31,7 @@ void Tally::add(const nn::StepResult& result, const nn::Batch& batch, const nn::
 
 std::string Tally::text() const {
   const std::optional<double> share = accuracy();
-  return fmt::format("loss {:#.4g}", loss()) +
+  return (std::isnan(loss()) ? "loss NaN" : fmt::format("loss {:#.4g}", loss())) +
          (share ? fmt::format(", accuracy {:.2f}%", 100 * *share) : "");
 }
 

@@ -5,10 +5,6 @@
 namespace tarn {
 namespace {
 
-bool has(const std::vector<Address>& addresses, BufferId buffer) {
-  return std::ranges::count(addresses, buffer, &Address::buffer) > 0;
-}
-
 /// Whether it reads each element of `input` only to write the same one of `result`.
 bool works_in_place(const Launch& launch, BufferId input, BufferId result) {
   const Fused* op = launch.plan ? std::get_if<Fused>(&launch.plan->op()) : nullptr;
@@ -58,9 +54,8 @@ bool conflict(const std::vector<Use>& first, const std::vector<Use>& second) {
 bool may_overwrite(const Code& code, BufferId input, BufferId result) {
   bool is_written = false;
   for (const Launch& launch : code.launches) {
-    const bool writes = has(launch.outputs, result);
-    if (has(launch.inputs, input) &&
-        (is_written || (writes && !works_in_place(launch, input, result))))
+    const bool writes = launch.writes(result);
+    if (launch.reads(input) && (is_written || (writes && !works_in_place(launch, input, result))))
       return false;
     is_written |= writes;
   }

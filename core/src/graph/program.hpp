@@ -2,6 +2,7 @@
 
 // A graph made ready for one device: kernels in order, and the memory that they work on.
 
+#include <algorithm>
 #include <list>
 
 #include "core/src/graph/graph.hpp"
@@ -37,6 +38,9 @@ struct Launch {
   std::optional<Address> scratch{};
   /// Unless it packs a weight or calls a module.
   std::optional<Plan> plan{};
+
+  bool reads(BufferId id) const { return std::ranges::count(inputs, id, &Address::buffer) > 0; }
+  bool writes(BufferId id) const { return std::ranges::count(outputs, id, &Address::buffer) > 0; }
 };
 
 struct Code {

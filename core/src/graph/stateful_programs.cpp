@@ -32,10 +32,12 @@ struct Phases {
   std::span<const Launch> first, to_results, rest;
 };
 
-bool reads(std::span<const Launch> launches, BufferId input) {
-  return std::ranges::any_of(launches, [&](const Launch& launch) {
-    return std::ranges::count(launch.inputs, input, &Address::buffer) > 0;
-  });
+/// Copies on the side stream, so that they go on beside the step before.
+Tensor brought_to(const Device& device, Stream side, const Tensor& input) {
+  if (!input.defined()) return input;
+  if (input.device().backend().is_host() && !device.backend().is_host())
+    return input.to(device.on_stream(side)).on_stream(device.stream());
+  return input.to(device).to(input.memory_format());
 }
 
 }  // namespace
@@ -88,10 +90,31 @@ StatefulPrograms::Recording& StatefulPrograms::recording_for(
   Recording fresh{entry, addresses, Phases(entry->program.code()),
                   entry->program.new_outputs(device)};
   for (std::size_t i = resident; i < inputs.size(); ++i) {
-    if (reads(fresh.phases.to_results, i) || reads(fresh.phases.rest, i))
+    const auto reads = [&](const Launch& launch) { return launch.reads(i); };
+    if (std::ranges::any_of(fresh.phases.to_results, reads) ||
+        std::ranges::any_of(fresh.phases.rest, reads))
       fresh.inputs[i] = Tensor(inputs[i].type(), device);
   }
   return *recordings_.emplace_front(std::make_shared<Recording>(std::move(fresh)));
+}
+
+void StatefulPrograms::launch(const Program& program, Program::Frame frame, Recording* recording,
+                              const Device& device) const {
+  if (recording != nullptr) {
+    for (const auto& [i, copy] : recording->inputs)
+      copy.copy_from(std::exchange(frame.inputs[i], copy));
+  }
+  const bool is_replay = recording != nullptr && recording->rest;
+  program.launch(is_replay ? recording->phases.first : program.code().launches, frame,
+                 device.stream());
+  if (is_replay) recording->to_results(device.stream());
+  device.backend().order_after(side_stream_.get(), device.stream());
+  if (is_replay) {
+    recording->rest(device.stream());
+  } else if (recording != nullptr) {
+    recording->to_results = program.record(recording->phases.to_results, frame, device);
+    recording->rest = program.record(recording->phases.rest, frame, device);
+  }
 }
 
 Tensors StatefulPrograms::run(const Function& function, const Tensors& state, const Tensors& inputs,
@@ -99,16 +122,12 @@ Tensors StatefulPrograms::run(const Function& function, const Tensors& state, co
   const Device device = device_for(state.empty() ? inputs : state);
   if (side_stream_ == nullptr) side_stream_ = device.backend().new_stream();
   const Stream side = side_stream_.get();
-  bool is_from_host = false;
+  const bool is_from_host = std::ranges::any_of(inputs, [](const Tensor& input) {
+    return input.defined() && input.device().backend().is_host();
+  });
+  // An upload's memory is free for the next one only once the device has read it, so these stay.
   Tensors all = state;
-  for (const Tensor& input : inputs) {
-    const bool is_uploaded =
-        input.defined() && input.device().backend().is_host() && !device.backend().is_host();
-    is_from_host |= is_uploaded;
-    all.push_back(!input.defined() ? input
-                  : is_uploaded    ? input.to(device.on_stream(side)).on_stream(device.stream())
-                                   : input.to(device).to(input.memory_format()));
-  }
+  for (const Tensor& input : inputs) all.push_back(brought_to(device, side, input));
   words.push_back(std::ssize(state));
   const auto on_all = [&](Tensors& traced) {
     Tensors own(traced.begin(), traced.begin() + std::ssize(state));
@@ -121,29 +140,12 @@ Tensors StatefulPrograms::run(const Function& function, const Tensors& state, co
   make_room(program.code().arena_bytes, device);
   for (const Tensor& each : state) KeptMemory::note_write(each);
 
-  Program::Frame frame{only_defined(std::move(all)), {}, arena_};
+  const Tensors given = only_defined(std::move(all));
   Recording* recording =
-      program.code().replays ? &recording_for(entry, frame.inputs, state.size(), device) : nullptr;
-  frame.outputs = recording != nullptr ? recording->outputs : program.new_outputs(device);
-  // An upload's memory is free for the next one only once the device has read it.
-  const Tensors given(frame.inputs.begin() + std::ssize(state), frame.inputs.end());
-  if (recording != nullptr) {
-    for (const auto& [i, copy] : recording->inputs)
-      copy.copy_from(std::exchange(frame.inputs[i], copy));
-  }
-  const bool is_replay = recording != nullptr && recording->rest;
-  program.launch(is_replay ? recording->phases.first : program.code().launches, frame,
-                 device.stream());
-  if (is_replay) recording->to_results(device.stream());
-  device.backend().order_after(side, device.stream());
-  if (is_replay) {
-    recording->rest(device.stream());
-  } else if (recording != nullptr) {
-    recording->to_results = program.record(recording->phases.to_results, frame, device);
-    recording->rest = program.record(recording->phases.rest, frame, device);
-  }
+      program.code().replays ? &recording_for(entry, given, state.size(), device) : nullptr;
+  Tensors results = recording != nullptr ? recording->outputs : program.new_outputs(device);
+  launch(program, {given, results, arena_}, recording, device);
 
-  Tensors results = frame.outputs;
   const std::size_t checks = results.size() - program.code().checks.size();
   for (std::size_t i = 0; i < results.size() && !device.backend().is_host(); ++i) {
     if (is_from_host || results[i].shape().empty() || i >= checks)

@@ -36,6 +36,9 @@ class StatefulPrograms {
   /// The first `resident` inputs stay where they are.
   Recording& recording_for(const std::shared_ptr<const ProgramCache::Entry>& entry,
                            const Tensors& inputs, std::size_t resident, const Device& device);
+  /// Replays it if it has been recorded, and has the side stream wait for the results.
+  void launch(const Program& program, Program::Frame frame, Recording* recording,
+              const Device& device) const;
 
   std::shared_ptr<Choices> choices_ = std::make_shared<Choices>();
   BuildOptions options_;
