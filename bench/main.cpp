@@ -133,7 +133,8 @@ int main(int argc, char** argv) {
   auto* what = app.add_option_group("What to time");
   what->add_option("--workloads", options.workloads,
                    "A file of pooling layers, such as bench/workloads.json");
-  what->add_option("--model", options.network.model, "A model file, compiled with random weights");
+  what->add_option("--model", options.network.model,
+                   "A model file in ONNX, or in JSON with random weights");
   what->add_flag("--formulas", options.formulas, "Element-wise chains, layer norm and softmax");
   what->require_option(1);
   app.add_option("--backend", options.backend, "The device")->capture_default_str();
@@ -154,6 +155,9 @@ int main(int argc, char** argv) {
       ->excludes("--json");
   app.add_option("--batch", options.network.batch, "The batch size for --model")
       ->check(CLI::PositiveNumber);
+  app.add_option("--sample-shape", options.network.sample_shape,
+                 "The axes after the batch for --model, such as 3,224,224")
+      ->delimiter(',');
   app.add_flag("--tf32", options.network.compile.allow_tf32, "Allow TF32 for --model");
   app.add_flag("!--nondeterministic", options.network.compile.deterministic,
                "Allow kernels whose results vary for --model");

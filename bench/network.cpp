@@ -2,21 +2,44 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <tarn/tarn.hpp>
 
 #include "bench/rig.hpp"
 #include "core/src/text.hpp"
+#include "nn/src/modules/display.hpp"
 
 namespace tarn::bench {
 namespace {
 
-Shape batch_shape(const nn::ModelFile& file, int64_t batch) {
-  if (!file.input_shape || file.input_shape->empty())
-    throw InvalidArgument("the model file needs an input_shape");
-  Shape shape = *file.input_shape;
-  shape[0] = batch;
-  return shape;
+std::vector<Shape> batch_shapes(const nn::ModelFile& file, const NetworkOptions& options) {
+  std::vector<Shape> shapes = file.more_input_shapes;
+  if (file.input_shape) shapes.insert(shapes.begin(), *file.input_shape);
+  if (!options.sample_shape.empty()) {
+    shapes.assign(std::max<std::size_t>(file.model->input_names().size(), 1), Shape{1});
+    for (Shape& shape : shapes)
+      shape.insert(shape.end(), options.sample_shape.begin(), options.sample_shape.end());
+  }
+  if (shapes.empty() || shapes[0].empty())
+    throw InvalidArgument("the model file fixes no input_shape; pass --sample-shape");
+  for (Shape& shape : shapes) {
+    if (!shape.empty()) shape[0] = options.batch;
+  }
+  return shapes;
+}
+
+/// An input that the model declares as integers or bools is all ones, as a mask would be.
+Tensors random_inputs(const nn::Module& model, const std::vector<Shape>& shapes,
+                      const Device& device, DType dtype, int seed) {
+  const std::vector<nn::DeclaredInput> declared = model.declared_inputs();
+  Tensors inputs;
+  for (const Shape& shape : shapes) {
+    const DType own = inputs.size() < declared.size() ? declared[inputs.size()].dtype : dtype;
+    inputs.push_back(is_floating(own) ? Tensor::random(shape, device, dtype, seed)
+                                      : Tensor::full({shape, own}, 1, device));
+  }
+  return inputs;
 }
 
 void report(const NetworkOptions& options, DType dtype, double microseconds,
@@ -40,22 +63,26 @@ Tensor random_labels(const nn::Summary& summary) {
 
 void time_forward(const NetworkOptions& options, const Device& device, DType dtype) {
   nn::ModelFile file = nn::ModelFile::load(options.model);
-  const Shape shape = batch_shape(file, options.batch);
-  nn::randomize_weights(*file.model, 0);
-  const nn::Executable network = nn::compile(*file.model, device, {shape, dtype}, options.compile);
-
-  std::vector<Tensor> inputs;
+  const std::vector<Shape> shapes = batch_shapes(file, options);
+  if (!nn::has_weights(*file.model)) nn::randomize_weights(*file.model, 0);
+  std::vector<Tensors> inputs;
   inputs.reserve(rotation);
   for (int set = 0; set < rotation; ++set)
-    inputs.push_back(Tensor::random(shape, device, dtype, set));
-  report(options, dtype, wall_time([&](int set) { network.forward(inputs[set]); }, device, 1),
+    inputs.push_back(random_inputs(*file.model, shapes, device, dtype, set));
+  std::vector<TensorType> types;
+  for (const Tensor& input : inputs[0]) types.push_back({input.shape(), input.dtype()});
+  if (std::ranges::count(types, dtype, &TensorType::dtype) == 0) file.model->to(dtype);
+  const nn::Executable network =
+      types.size() == 1 ? nn::compile(*file.model, device, types[0], options.compile)
+                        : nn::compile(*file.model, device, options.compile).for_inputs(types);
+  report(options, dtype, wall_time([&](int set) { network.forward_all(inputs[set]); }, device, 1),
          fmt::format(R"("workspace_bytes": {})", network.workspace_bytes()));
 }
 
 void time_training(const NetworkOptions& options, const Device& device, DType dtype) {
   nn::ModelFile file = nn::ModelFile::load(options.model);
-  const Shape shape = batch_shape(file, options.batch);
-  nn::initialize_weights(*file.model, 0);
+  const Shape shape = batch_shapes(file, options)[0];
+  if (!nn::has_weights(*file.model)) nn::initialize_weights(*file.model, 0);
   // As the peers get it. A step moves far more than any cache holds, so one batch is enough.
   const Tensor x = Tensor::random(shape).to(MemoryFormat::channels_last).to(device);
   const Tensor labels = random_labels(nn::summarize(*file.model, shape)).to(device);

@@ -7,6 +7,8 @@ namespace tarn::bench {
 struct NetworkOptions {
   std::string model;
   int64_t batch = 1;
+  /// Of each input, without the batch. By default it is the file's.
+  std::vector<int64_t> sample_shape;
   nn::CompileOptions compile;
 };
 

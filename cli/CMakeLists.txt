@@ -1,4 +1,4 @@
-add_executable(tarn_cli input_types.cpp inspect.cpp main.cpp run.cpp run_files.cpp
+add_executable(tarn_cli input_types.cpp inspect.cpp load_model.cpp main.cpp run.cpp run_files.cpp
   train/batch_counters.cpp
   train/data.cpp
   train/history.cpp

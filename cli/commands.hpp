@@ -4,6 +4,7 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <tarn/nn/model_file.hpp>
 #include <tarn/nn/summary.hpp>
 
 namespace tarn::cli {
@@ -16,6 +17,9 @@ struct Options {
   std::string dtype;
   std::string memory_format;
   bool allow_tf32 = false;
+  /// These replace the model file's, unless they are empty.
+  nn::PictureSettings picture;
+  std::optional<nn::PictureSettings::Interpolation> interpolation;
 
   std::vector<std::string> input_shapes;
   std::string format = "table";
@@ -40,6 +44,9 @@ struct Options {
     return memory_format.empty() ? otherwise : parse_memory_format(memory_format);
   }
 };
+
+/// With the options' picture settings.
+nn::ModelFile load_model(const Options& options);
 
 void summary(const Options& options);
 void run(const Options& options);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "nn/src/compile/traced_model.hpp"
+#include "nn/src/modules/bindings.hpp"
 
 namespace tarn::cli {
 namespace {
@@ -20,10 +21,38 @@ bool casts_to_integers(const Graph& graph, std::size_t input) {
   });
 }
 
+/// What is not in the model's usual type keeps the one that it is declared in. Floating-point
+/// values are not made integers, so that the model refuses them.
+std::vector<TensorType> as_declared(const nn::Module& model, std::vector<TensorType> types,
+                                    DType dtype) {
+  const std::vector<nn::DeclaredInput> declared = model.declared_inputs();
+  for (std::size_t i = 0; i < std::min(types.size(), declared.size()); ++i) {
+    if (is_floating(declared[i].dtype) || !is_floating(types[i].dtype))
+      types[i].dtype = follows_dtype(model, i) ? dtype : declared[i].dtype;
+  }
+  return types;
+}
+
 }  // namespace
+
+std::optional<DType> declared_type(const nn::Module& model) {
+  const std::vector<nn::DeclaredInput> declared = model.declared_inputs();
+  if (declared.empty()) return std::nullopt;
+  for (const nn::DeclaredInput& input : declared) {
+    if (is_floating(input.dtype) && !input.is_read) return input.dtype;
+  }
+  return nn::type_of_weights(model);
+}
+
+bool follows_dtype(const nn::Module& model, std::size_t input) {
+  const std::vector<nn::DeclaredInput> declared = model.declared_inputs();
+  return input >= declared.size() ||
+         (!declared[input].is_read && declared[input].dtype == declared_type(model));
+}
 
 std::vector<TensorType> input_types(const nn::Module& model, const std::vector<TensorType>& stored,
                                     DType dtype) {
+  if (!model.declared_inputs().empty()) return as_declared(model, stored, dtype);
   std::vector<TensorType> converted = stored;
   std::vector<std::size_t> choices;
   for (std::size_t i = 0; i < stored.size(); ++i) {

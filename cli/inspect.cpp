@@ -53,6 +53,11 @@ void summary(const Options& options) {
   }
   std::vector<Shape> shapes = file.more_input_shapes;
   if (file.input_shape) shapes.insert(shapes.begin(), *file.input_shape);
+  const bool guesses = shapes.empty() && options.input_shapes.empty();
+  // An axis that the model leaves free is tried with a length of 1.
+  for (const nn::DeclaredInput& input : file.model->declared_inputs()) {
+    if (guesses && input.shape) std::ranges::replace(shapes.emplace_back(*input.shape), -1, 1);
+  }
   if (!options.input_shapes.empty()) shapes.clear();
   for (const std::string& text : options.input_shapes) shapes.push_back(parse_shape(text));
   const std::optional<Device> device =
@@ -67,13 +72,17 @@ void summary(const Options& options) {
     for (const Shape& shape : shapes)
       inputs.push_back({shape, DType::i64, options.format_or(MemoryFormat::channels_first)});
     inputs = input_types(*file.model, inputs,
-                         options.dtype.empty() ? DType::f32 : parse_dtype(options.dtype));
+                         options.dtype.empty() ? declared_type(*file.model).value_or(DType::f32)
+                                               : parse_dtype(options.dtype));
     nn::Summary result = nn::summarize_all(*file.model, inputs);
     if (device && result.error.empty())
       result.add_steps(
           nn::plan_steps_all(*file.model, *device, inputs, {.allow_tf32 = options.allow_tf32}));
     print(result, options);
-    if (!result.error.empty()) throw InvalidArgument(result.error);
+    if (!result.error.empty())
+      throw InvalidArgument(
+          result.error +
+          (guesses ? "\nIts free axes were given a length of 1; pass --input-shape." : ""));
   });
 }
 

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <tarn/nn/model_file.hpp>
+#include <tarn/nn/onnx.hpp>
 
 #include "cli/commands.hpp"
 #include "cli/exit_status.hpp"
@@ -14,7 +15,7 @@ CLI::Validator one_of(const std::vector<std::string>& choices) {
 
 /// It comes last, because it also checks the command's other options.
 void add_model_options(CLI::App& command, Options& options) {
-  command.add_option("MODEL", options.model, "A model file, in JSON")->required();
+  command.add_option("MODEL", options.model, "A model file, in JSON or ONNX")->required();
   command.add_option("--type", options.type,
                      "The layer type of a file that names none, such as one saved by Burn");
   command.add_option("--dtype", options.dtype, "The type to compute in")
@@ -40,7 +41,28 @@ void add_table_options(CLI::App& command, Options& options,
       ->check(CLI::Range(0, std::numeric_limits<int>::max()));
 }
 
-void add_backend_and_axes(CLI::App& command, Options& options) {
+void add_picture_options(CLI::App& command, Options& options) {
+  using enum nn::PictureSettings::Interpolation;
+  const auto add = [&](const char* name, auto& value, const char* about) {
+    return command.add_option(name, value, about)->delimiter(',')->group("Preparing pictures");
+  };
+  const auto sides = [](Shape& shape) -> std::vector<int64_t>& { return shape; };
+  add("--resize", sides(options.picture.resize),
+      "The shorter side, or the height and width, such as 224,224");
+  add("--crop", sides(options.picture.crop),
+      "The centre to keep: one side, or the height and width");
+  add("--mean", options.picture.mean,
+      "Is subtracted from values in 0..1, such as 0.485,0.456,0.406");
+  add("--std", options.picture.std, "Then divides them");
+  const std::map<std::string, nn::PictureSettings::Interpolation> names{
+      {"bilinear", bilinear}, {"bicubic", bicubic}, {"nearest", nearest}};
+  add("--interpolation", options.interpolation, "By default bilinear")
+      ->transform(CLI::CheckedTransformer(names, CLI::ignore_case)
+                      .description("{bilinear,bicubic,nearest}"));
+}
+
+void add_input_options(CLI::App& command, Options& options) {
+  add_picture_options(command, options);
   command.add_option("--backend", options.backend,
                      "cpu (the default), cuda, or another that `tarn backends` lists");
   command.add_option("--axes", options.axes, "The axis order of the .npy files")
@@ -62,14 +84,13 @@ CLI::App* add_summary(CLI::App& app, Options& options) {
 
 CLI::App* add_run(CLI::App& app, Options& options) {
   CLI::App* command = app.add_subcommand("run", "Run a model on a tensor or a picture");
-  command
-      ->add_option("--input", options.inputs,
-                   "A .npy file, or a PNG, JPEG or WebP picture; repeat it in the model's order, "
-                   "or as NAME=FILE")
-      ->required();
+  command->add_option(
+      "--input", options.inputs,
+      "A .npy file, or a PNG, JPEG or WebP picture; repeat it in the model's order, "
+      "or as NAME=FILE");
   command->add_option("--output", options.outputs, "A .npy, .png or .jpg file; repeat it likewise")
       ->required();
-  add_backend_and_axes(*command, options);
+  add_input_options(*command, options);
   auto* weights = command->add_option("--weights", options.weights,
                                       "A safetensors file, or the index of a sharded one");
   command
@@ -107,7 +128,7 @@ void add_data_options(CLI::App& command, Options& options, TrainOptions& flags) 
   command.add_option("--batch", flags.batch, "The samples in one step; by default 32");
   command.add_option("--threads", flags.threads, "How many prepare data; by default one a core")
       ->check(CLI::Range(1, 1024));
-  add_backend_and_axes(command, options);
+  add_input_options(command, options);
 }
 
 void add_recipe_options(CLI::App& command, TrainOptions& flags) {
@@ -159,8 +180,8 @@ CLI::App* add_train(CLI::App& app, Options& options, TrainOptions& flags) {
 CLI::App* add_score(CLI::App& app, Options& options, TrainOptions& flags) {
   CLI::App* command = app.add_subcommand("score", "Print a trained model's loss and accuracy");
   add_data_options(*command, options, flags);
-  command->add_option("--weights", options.weights, "A safetensors file, or a checkpoint")
-      ->required();
+  command->add_option("--weights", options.weights,
+                      "A safetensors file, or a checkpoint; an ONNX model can do without");
   add_model_options(*command, options);
   return command;
 }
@@ -185,6 +206,8 @@ int main(int argc, char** argv) {
   const CLI::App* score_command = add_score(app, options, flags);
   const CLI::App* backends_command =
       app.add_subcommand("backends", "List the backends, and why any is unavailable");
+  const CLI::App* operators_command =
+      app.add_subcommand("operators", "List the ONNX operators that Tarn imports");
   app.add_subcommand("schema", "Print the JSON Schema of model files")
       ->add_flag("--markdown", as_markdown, "Print the layers' settings as tables instead");
   try {
@@ -198,6 +221,8 @@ int main(int argc, char** argv) {
     if (train_command->parsed()) return train(options, flags);
     if (score_command->parsed()) return score(options, flags);
     if (backends_command->parsed()) return backends();
-    std::cout << (as_markdown ? tarn::nn::layer_reference() : tarn::nn::json_schema());
+    std::cout << (operators_command->parsed() ? tarn::nn::onnx_reference()
+                  : as_markdown               ? tarn::nn::layer_reference()
+                                              : tarn::nn::json_schema());
   });
 }

@@ -9,6 +9,7 @@
 #include "cli/input_types.hpp"
 #include "cli/run_files.hpp"
 #include "core/src/files/file.hpp"
+#include "nn/src/modules/display.hpp"
 
 namespace tarn::cli {
 namespace {
@@ -17,7 +18,7 @@ void give_weights(nn::ModelFile& file, const Options& options) {
   nn::Module& model = *file.model;
   if (!options.weights.empty()) return file.load_weights(options.weights);
   if (options.random_weights) return nn::randomize_weights(model, *options.random_weights);
-  if (!model.parameters().empty()) {
+  if (!nn::has_weights(model)) {
     throw InvalidArgument(
         fmt::format("{}: the model has parameters but no weights; pass --weights FILE, or "
                     "--random-weights SEED",
@@ -56,6 +57,7 @@ Tensor weighted_sum(const Tensors& outputs, const Tensors& dy) {
 /// The outputs, and with `dy` the gradients too.
 nn::AllGradients compute(nn::Module& model, const Tensors& inputs, const Tensors& dy, DType dtype,
                          const Options& options) {
+  if (inputs.empty()) return {{}, model.forward_all({}), {}, {}};
   const Device& device = inputs[0].device();
   const nn::CompileOptions compiling{.allow_tf32 = options.allow_tf32, .use_graph = false};
   std::vector<TensorType> types;
@@ -91,7 +93,7 @@ nn::AllGradients compute(nn::Module& model, const Tensors& inputs, const Tensors
 void run(const Options& options) {
   // As errors rather than signals, a closed pipe and a size limit get a message.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
-  nn::ModelFile file = nn::ModelFile::load(options.model, options.type);
+  nn::ModelFile file = load_model(options);
   nn::Module& model = *file.model;
   const Device device = options.device();
   RunFiles files(options, file);
@@ -100,19 +102,20 @@ void run(const Options& options) {
   std::vector<TensorType> types;
   std::optional<DType> widest_input;
   for (const Tensor& input : inputs) {
-    types.push_back({input.shape(), input.dtype(), options.format_or(input.memory_format())});
-    if (is_floating(input.dtype()))
+    if (is_floating(input.dtype()) && follows_dtype(model, types.size()))
       widest_input = promote(widest_input.value_or(input.dtype()), input.dtype());
+    types.push_back({input.shape(), input.dtype(), options.format_or(input.memory_format())});
   }
-  const DType input_type = widest_input.value_or(DType::f32);
-  const DType usual_type = model.parameters().empty() ? input_type : DType::f32;
+  const std::optional<DType> declared = declared_type(model);
+  const DType input_type = widest_input.value_or(declared.value_or(DType::f32));
+  const DType usual_type = declared.value_or(model.parameters().empty() ? input_type : DType::f32);
   const DType dtype = options.dtype.empty() ? usual_type : parse_dtype(options.dtype);
   types = input_types(model, types, dtype);
   for (std::size_t i = 0; i < inputs.size(); ++i)
     inputs[i] = inputs[i].to(types[i].dtype).to(types[i].format).to(device);
   Tensors dy = files.read_grad_outputs();
   for (Tensor& each : dy) {
-    if (each.defined()) each = each.to(dtype).to(types[0].format).to(device);
+    if (each.defined()) each = each.to(dtype).to(types.at(0).format).to(device);
   }
   // Weights stay as exact as their file until batch norm has been folded into them.
   if (dtype == DType::f64) model.to(dtype);

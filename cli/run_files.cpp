@@ -62,7 +62,9 @@ std::vector<std::string> in_order(std::string_view option, const std::vector<std
   std::vector<std::string> paths;
   std::vector<std::string> unnamed;
   for (const std::string& text : given) {
-    const std::size_t end = text.find_first_of("=/");
+    // A name from an ONNX file may hold a slash itself.
+    const bool is_named = std::ranges::count(names, text.substr(0, text.find('='))) > 0;
+    const std::size_t end = text.find_first_of(is_named ? "=" : "=/");
     if (names.empty() || end == std::string::npos || text[end] == '/') {
       unnamed.push_back(text);
       continue;
@@ -90,6 +92,10 @@ RunFiles::RunFiles(const Options& options, const nn::ModelFile& model)
       outputs_(in_order("--output", options.outputs, model.model->output_names())),
       grad_outputs_(in_order("--grad-output", options.grad_outputs, model.model->output_names())),
       grad_inputs_(in_order("--grad-input", options.grad_inputs, model.model->input_names())) {
+  // An imported model may have no inputs at all.
+  if (inputs_.empty() && model.model->type() != "ONNX")
+    throw InvalidArgument("--input is required");
+  inputs_.resize(std::max(inputs_.size(), model.model->declared_inputs().size()));
   if (const auto gap = std::ranges::find(inputs_, ""); gap != inputs_.end())
     throw InvalidArgument("the input " +
                           in_quotes(model.model->input_names().at(gap - inputs_.begin())) +
@@ -157,7 +163,7 @@ Tensors RunFiles::read_inputs() {
     }
     inputs.push_back(is_picture ? stored : from_file_order(stored));
   }
-  if (model_.picture.arrays && inputs[0].dtype() == DType::u8) {
+  if (model_.picture.arrays && inputs.at(0).dtype() == DType::u8) {
     inputs[0] = in_file(inputs_[0], [&] { return as_pictures(inputs[0], model_.picture); });
     input_is_integer_ = false;
   }

@@ -1,4 +1,5 @@
 find_package(ZLIB REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 target_sources(tarn PRIVATE
   src/compile/differentiation.cpp
@@ -44,6 +45,29 @@ target_sources(tarn PRIVATE
   src/modules/module.cpp
   src/modules/running.cpp
   src/modules/whereabouts.cpp
+  src/onnx/analysis.cpp
+  src/onnx/call.cpp
+  src/onnx/imported.cpp
+  src/onnx/message.cpp
+  src/onnx/names.cpp
+  src/onnx/network.cpp
+  src/onnx/operators.cpp
+  src/onnx/operators/activations.cpp
+  src/onnx/operators/arithmetic.cpp
+  src/onnx/operators/attention.cpp
+  src/onnx/operators/control.cpp
+  src/onnx/operators/indexing.cpp
+  src/onnx/operators/norms.cpp
+  src/onnx/operators/products.cpp
+  src/onnx/operators/reductions.cpp
+  src/onnx/operators/resampling.cpp
+  src/onnx/operators/shapes.cpp
+  src/onnx/operators/windows.cpp
+  src/onnx/pattern.cpp
+  src/onnx/reader.cpp
+  src/onnx/recognise.cpp
+  src/onnx/run.cpp
+  src/onnx/tensors.cpp
   src/summary/print.cpp
   src/summary/summarize.cpp
   src/summary/table.cpp
@@ -64,7 +88,7 @@ target_sources(tarn PRIVATE
   src/weights/weights.cpp)
 # A table of a hundred configs, which is read once, builds in half the time like this.
 set_source_files_properties(src/model_file/registry.cpp TARGET_DIRECTORY tarn PROPERTIES COMPILE_OPTIONS -O0)
-target_include_directories(tarn SYSTEM PRIVATE ${ZLIB_INCLUDE_DIRS})
+target_include_directories(tarn SYSTEM PRIVATE ${ZLIB_INCLUDE_DIRS} ${PROTOZERO_INCLUDE_DIR})
 tarn_link_private(${ZLIB_LIBRARIES})
 tarn_embed(tarn src/model_file/schema_skeleton.json)
 tarn_public_headers(tarn include)

@@ -7,6 +7,7 @@
 #include "cli/train/interrupt.hpp"
 #include "cli/train/outputs.hpp"
 #include "cli/train/progress.hpp"
+#include "nn/src/modules/display.hpp"
 
 namespace tarn::cli {
 
@@ -34,13 +35,18 @@ Tally scored(nn::Trainer& trainer, Data& data, const nn::LossConfig& loss, const
 }
 
 void score(const Options& options, const TrainOptions& flags) {
-  nn::ModelFile file = nn::ModelFile::load(options.model, options.type);
+  nn::ModelFile file = load_model(options);
   const nn::Recipe recipe = recipe_for(file, flags);
   const Device device = options.device();
   if (options.dtype == "f64") file.model->to(DType::f64);
-  file.load_weights(options.weights);
-  Data data(flags.data,
-            {file, recipe, options, flags.threads, false, stored_classes(options.weights)});
+  std::vector<std::string> classes;
+  if (!options.weights.empty()) {
+    file.load_weights(options.weights);
+    classes = stored_classes(options.weights);
+  } else if (!nn::has_weights(*file.model)) {
+    throw InvalidArgument("--weights is required");
+  }
+  Data data(flags.data, {file, recipe, options, flags.threads, false, classes});
   for (const std::string& remark : data.remarks()) std::cout << remark << '\n';
 
   nn::Trainer trainer(*file.model, recipe.loss_function(), nn::SGDConfig{}, device,

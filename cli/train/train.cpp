@@ -13,6 +13,7 @@
 #include "core/src/files/json.hpp"
 #include "nn/src/config/fields.hpp"
 #include "nn/src/model_file/sections.hpp"
+#include "nn/src/modules/display.hpp"
 #include "nn/src/weights/paths.hpp"
 
 namespace tarn::cli {
@@ -28,7 +29,7 @@ class Run {
   Run(const Options& options, const TrainOptions& flags)
       : options_(options),
         flags_(flags),
-        file_(nn::ModelFile::load(options.model, options.type)),
+        file_(load_model(options)),
         recipe_(recipe_for(file_, flags)),
         device_(options.device()),
         outputs_(options, flags),
@@ -77,7 +78,10 @@ class Run {
     nn::Module& model = *file_.model;
     if (options_.dtype == "f64") model.to(DType::f64);
     const auto seed = static_cast<std::uint64_t>(recipe_.seed);
-    if (options_.weights.empty()) return nn::initialize_weights(model, seed);
+    if (options_.weights.empty()) {
+      if (!nn::has_weights(model)) nn::initialize_weights(model, seed);
+      return;
+    }
     const NamedTensors stored = nn::read_weights(model, options_.weights, file_.checkpoint.rename);
     counters_.start_from(stored);
     const std::vector<std::string> fresh =

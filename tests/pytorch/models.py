@@ -123,13 +123,17 @@ MODELS = {
 
 
 def seeded(name):
-    """With weights that keep the signal alive, so that every layer shows, and without dropout."""
     torch.manual_seed(0)
-    model = MODELS[name]().eval().requires_grad_(False)
+    return with_seeded_weights(MODELS[name]())
+
+
+def with_seeded_weights(model):
+    """With weights that keep the signal alive, so that every layer shows, and without dropout."""
+    model.eval().requires_grad_(False)
     for module in model.modules():
         if isinstance(module, nn.Conv2d | nn.Linear):
             nn.init.kaiming_uniform_(module.weight, a=0.5)
-        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
             for scale in (module.weight, module.running_var):
                 scale.uniform_(0.5, 1.5)
             for shift in (module.bias, module.running_mean):
@@ -137,6 +141,6 @@ def seeded(name):
         if isinstance(module, nn.Dropout | torchvision.ops.StochasticDepth):
             module.p = 0.0
     for path, parameter in model.named_parameters():
-        if path.endswith(("layer_scale", "class_token")):
+        if path.endswith(("layer_scale", "class_token", "gamma")):
             parameter.uniform_(-0.5, 0.5)
     return model

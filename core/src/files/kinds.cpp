@@ -25,8 +25,8 @@ constexpr auto words = std::to_array<Words>(
      {"a safetensors file"},
      {"a PyTorch file",
       "; Tarn reads weights that safetensors.torch.save_file wrote, arrays that numpy.save wrote, "
-      "and models in JSON"},
-     {"an ONNX model", "; Tarn reads models in JSON, and their weights from safetensors files"},
+      "and models in JSON or ONNX"},
+     {"an ONNX model", "; give it as the model, which then has its weights"},
      {"a Git LFS pointer", "; fetch the file with `git lfs pull`"}});
 
 }  // namespace

@@ -1,5 +1,7 @@
 // One axis at a time: each output cell is a weighted sum of one, two or four gathered cells.
 
+#include "core/src/functions/resize.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,13 +15,6 @@ namespace tarn {
 namespace {
 
 using Mode = ResizeOptions::Mode;
-
-/// Keys's cubic, with a = -0.75.
-double cubic(double distance) {
-  constexpr double a = -0.75;
-  return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
-                       : (((distance - 5) * distance + 8) * distance - 4) * a;
-}
 
 /// `step` is how many input cells an output cell covers. PyTorch's f32 decides the ties.
 Tensor nearest(const Tensor& x, int axis, int64_t size, double step, double offset) {
@@ -37,10 +32,8 @@ Tensor blended(const Tensor& x, int axis, int64_t size, double step, Mode mode,
   const int64_t length = x.shape()[axis];
   if (align_corners)
     step = size > 1 ? static_cast<double>(length - 1) / static_cast<double>(size - 1) : 0;
-  Shape along(x.shape().rank() - axis, 1);
-  along[0] = size;
   const int reach = mode == Mode::cubic ? 2 : 1;
-  Tensor total;
+  std::vector<Tap> taps;
   for (int tap = 1 - reach; tap <= reach; ++tap) {
     std::vector<int64_t> sources(size);
     std::vector<double> weights(size);
@@ -53,11 +46,9 @@ Tensor blended(const Tensor& x, int axis, int64_t size, double step, Mode mode,
       weights[cell] = mode == Mode::cubic ? cubic(std::abs(source - position))
                                           : 1 - std::abs(source - position);
     }
-    const Tensor term = pick(x, axis, sources) *
-                        Tensor::from(along, weights).to(at_least_f32(x.dtype())).to(x.device());
-    total = total.defined() ? total + term : term;
+    taps.push_back({std::move(sources), std::move(weights)});
   }
-  return total;
+  return blend(x, axis, taps);
 }
 
 /// The settings are the mode, whether corners align, and then each axis's size and step.
@@ -75,6 +66,18 @@ Tensors resized(const Tensors& inputs, const Settings& settings) {
 }
 
 }  // namespace
+
+Tensor blend(const Tensor& x, int axis, const std::vector<Tap>& taps) {
+  Shape along(x.shape().rank() - axis, 1);
+  Tensor total;
+  for (const auto& [sources, weights] : taps) {
+    along[0] = std::ssize(sources);
+    const Tensor term = pick(x, axis, sources) *
+                        Tensor::from(along, weights).to(at_least_f32(x.dtype())).to(x.device());
+    total = total.defined() ? total + term : term;
+  }
+  return total;
+}
 
 Tensor resize(const Tensor& x, const Shape& size, const ResizeOptions& options) {
   const int leading = x.shape().rank() - size.rank();

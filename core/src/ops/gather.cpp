@@ -44,24 +44,6 @@ void require_integers(const Tensor& indices) {
     throw InvalidArgument(fmt::format("indices are integers, not {}", to_string(indices.dtype())));
 }
 
-Tensor taken(const Tensor& x, const Tensor& indices, int axis) {
-  Shape shape = x.shape();
-  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
-  return reshaped(gathered(x, axis, reshaped(indices, {indices.shape().elements()}), false), shape);
-}
-
-/// In i64, and counted from the start.
-Tensor checked(const Tensor& indices, int64_t length) {
-  require_integers(indices);
-  require_indices(indices, -length, length - 1);
-  return formula(
-      [](const Tensor& given, double count) {
-        const Tensor wide = given.to(DType::i64);
-        return where(wide < 0, wide + static_cast<int64_t>(count), wide);
-      },
-      indices, length);
-}
-
 }  // namespace
 
 const Rules<Gather> Gather::rules{
@@ -85,12 +67,40 @@ const Rules<ScatterAdd> ScatterAdd::rules{
         },
     .words = [](const ScatterAdd& op) { return "backward " + words(op.forward); },
     .place = [](ScatterAdd& op,
-                const Surroundings& around) { op.forward.x.format = around.format; }};
+                const Surroundings& around) { op.forward.x.format = around.format; },
+    .gradient =
+        [](const ScatterAdd& op, const Tensors& inputs, const Tensors&) {
+          return Pullback{{inputs[1]}, [op](const Backward& call) {
+                            return apply(op.forward, {call.dy[0], call.kept[0]}, {op.forward.y()});
+                          }};
+        }};
 
 TensorType Gather::y() const {
   TensorType type = x;
   type.shape[axis] = count;
   return type;
+}
+
+Tensor taken(const Tensor& x, const Tensor& indices, int axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
+  return reshaped(gathered(x, axis, reshaped(indices, {indices.shape().elements()}), false), shape);
+}
+
+Tensor checked_indices(const Tensor& indices, int64_t length) {
+  require_integers(indices);
+  require_indices(indices, -length, length - 1);
+  return formula(
+      [](const Tensor& given, double count) {
+        const Tensor wide = given.to(DType::i64);
+        return where(wide < 0, wide + static_cast<int64_t>(count), wide);
+      },
+      indices, length);
+}
+
+Tensor summed_into_rows(const Tensor& rows, const Tensor& indices, int64_t count) {
+  const ScatterAdd op{{{{count, rows.shape()[1]}, at_least_f32(rows.dtype())}, 0, rows.shape()[0]}};
+  return apply(op, {rows.to(op.forward.x.dtype), indices}, {op.forward.x})[0];
 }
 
 Tensor pick(const Tensor& x, int axis, const std::vector<int64_t>& positions) {
@@ -99,7 +109,7 @@ Tensor pick(const Tensor& x, int axis, const std::vector<int64_t>& positions) {
 
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
   const int along = x.shape().resolve_axis(axis);
-  return taken(x, checked(indices, x.shape()[along]), along);
+  return taken(x, checked_indices(indices, x.shape()[along]), along);
 }
 
 Tensor take_from_start(const Tensor& x, const Tensor& indices, int axis) {
@@ -120,7 +130,7 @@ Tensor gather(const Tensor& x, int64_t axis, const Tensor& indices) {
     if (other != along && shape[other] < x.shape()[other])
       corner = corner.slice(other, 0, shape[other]);
   }
-  return gathered(corner, along, checked(indices, x.shape()[along]), true);
+  return gathered(corner, along, checked_indices(indices, x.shape()[along]), true);
 }
 
 }  // namespace tarn

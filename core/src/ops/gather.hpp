@@ -7,6 +7,13 @@ namespace tarn {
 /// The cells of `x` at some positions along an axis, which must be within it.
 Tensor pick(const Tensor& x, int axis, const std::vector<int64_t>& positions);
 
+/// In i64, and counted from the start. One that is outside `length` is an error.
+Tensor checked_indices(const Tensor& indices, int64_t length);
+/// `take`, with such indices.
+Tensor taken(const Tensor& x, const Tensor& indices, int axis);
+/// Its transpose on a matrix: `count` rows in at least f32, each the sum of those with its index.
+Tensor summed_into_rows(const Tensor& rows, const Tensor& indices, int64_t count);
+
 /// `take`, for which a negative index is an error too.
 Tensor take_from_start(const Tensor& x, const Tensor& indices, int axis);
 

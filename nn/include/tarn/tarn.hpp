@@ -14,6 +14,7 @@
 #include "tarn/nn/layers.hpp"
 #include "tarn/nn/losses.hpp"
 #include "tarn/nn/model_file.hpp"
+#include "tarn/nn/onnx.hpp"
 #include "tarn/nn/pool.hpp"
 #include "tarn/nn/resizing.hpp"
 #include "tarn/nn/summary.hpp"

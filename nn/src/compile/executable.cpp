@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "core/src/bounded_cache.hpp"
 #include "core/src/graph/build.hpp"
 #include "core/src/graph/program_cache.hpp"
@@ -12,12 +14,31 @@ namespace tarn::nn {
 namespace {
 
 using Types = std::vector<TensorType>;
-using Gaps = std::vector<int>;
+
+/// What a program is made for, besides the types of its inputs.
+struct Particulars {
+  /// The positions of the inputs that are left out.
+  std::vector<int> gaps{};
+  /// On the host, the inputs that are read at the call. The others are undefined.
+  Tensors read{};
+
+  std::string key() const {
+    std::string bytes = fmt::format("{}", gaps);
+    for (const Tensor& each : only_defined(read))
+      bytes.append(static_cast<const char*>(each.raw_data()), each.type().bytes());
+    return bytes;
+  }
+};
+
+bool reads_inputs(const Module& model) {
+  return std::ranges::any_of(model.declared_inputs(), &DeclaredInput::is_read);
+}
 
 Code code_for(const Module& model, const Device& device, const Types& inputs,
-              const BuildOptions& options, const Gaps& gaps = {}) {
+              const BuildOptions& options, const Particulars& particulars = {}) {
   if (options.with_values) require_all_weights(model);
-  TracedModel traced(model, inputs, device, options.with_values, gaps);
+  TracedModel traced(model, inputs, device, options.with_values, particulars.gaps,
+                     particulars.read);
   if (traced.error) std::rethrow_exception(traced.error);
   std::vector<Shape> strides;
   for (const TensorType& type : inputs) strides.push_back(type.strides());
@@ -48,8 +69,9 @@ std::string describe(const Types& types) {
 struct Source {
   AnyModule model;
   CompileOptions options;
+  std::vector<DeclaredInput> declared = model->declared_inputs();
   SharedConstants constants{};
-  BoundedCache<std::pair<Types, Gaps>, Executable> compiled{32};
+  BoundedCache<std::pair<Types, std::string>, Executable> compiled{32};
 };
 
 }  // namespace
@@ -63,20 +85,34 @@ struct Executable::State {
 
   static Executable fixed(const Module& model, const Device& device, const Types& inputs,
                           const CompileOptions& options, SharedConstants* shared,
-                          const Gaps& gaps = {}) {
+                          const Particulars& particulars = {}) {
     // Weights may still be on their way on one stream, and the result serves every stream.
     device.synchronize();
     BuildOptions building = build_options(options);
     building.shared = shared;
-    auto program = std::make_unique<const Program>(code_for(model, device, inputs, building, gaps));
+    auto program =
+        std::make_unique<const Program>(code_for(model, device, inputs, building, particulars));
     return Executable(
         std::make_shared<const State>(State{device, inputs, std::move(program), nullptr}));
   }
 
-  Executable from_source(const Types& types, const Gaps& gaps) const {
-    return source->compiled.get(std::pair(types, gaps), [&] {
-      return fixed(*source->model, device, types, source->options, &source->constants, gaps);
+  Executable from_source(const Types& types, const Particulars& particulars) const {
+    return source->compiled.get(std::pair(types, particulars.key()), [&] {
+      return fixed(*source->model, device, types, source->options, &source->constants, particulars);
     });
+  }
+
+  Executable for_call(const Tensors& all) const {
+    Particulars particulars;
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (!all[i].defined())
+        particulars.gaps.push_back(static_cast<int>(i));
+      else if (i < source->declared.size() && source->declared[i].is_read)
+        particulars.read.push_back(all[i].to(Device()).to(MemoryFormat::channels_first));
+      else
+        particulars.read.emplace_back();
+    }
+    return from_source(types_of(only_defined(all)), particulars);
   }
 
   const Program& fixed_program() const {
@@ -119,19 +155,12 @@ Tensor Executable::forward(const Tensor& x) const {
 Tensors Executable::forward_all(const Tensors& inputs) const {
   if (state().source == nullptr)
     return state().program->run(state().accepted(inputs), device_for(inputs));
-  Tensors given;
-  Gaps gaps;
-  for (const Tensor& input : inputs) {
-    if (input.defined())
-      given.push_back(input);
-    else
-      gaps.push_back(static_cast<int>(given.size() + gaps.size()));
-  }
-  return state().from_source(types_of(given), gaps).forward_all(given);
+  return state().for_call(inputs).forward_all(only_defined(inputs));
 }
 
 Executable Executable::for_inputs(const Types& inputs) const {
-  if (state().source != nullptr) return state().from_source(inputs, {});
+  if (state().source != nullptr)
+    return reads_inputs(*state().source->model) ? *this : state().from_source(inputs, {});
   if (inputs != state().inputs)
     throw InvalidArgument("the model was compiled for " + describe(state().inputs));
   return *this;
@@ -151,6 +180,7 @@ int64_t Executable::workspace_bytes() const { return state().fixed_program().cod
 
 Executable compile(WholeModel model, const Device& device, const TensorType& input,
                    const CompileOptions& options) {
+  if (reads_inputs(model.model)) return compile(AnyModule(model.model), device, options);
   return Executable::State::fixed(model.model, device, {input}, options, nullptr);
 }
 

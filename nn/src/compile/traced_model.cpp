@@ -8,10 +8,12 @@
 namespace tarn::nn {
 
 TracedModel::TracedModel(const Module& model, const std::vector<TensorType>& inputs,
-                         const Device& device, bool with_values, const std::vector<int>& gaps) {
+                         const Device& device, bool with_values, const std::vector<int>& gaps,
+                         const Tensors& read) {
   Trace trace(device.on_stream(nullptr), with_values);
   Tensors traced;
   for (const TensorType& type : inputs) traced.push_back(trace.input(type));
+  for (std::size_t i = 0; i < read.size(); ++i) traced[i] = read[i].defined() ? read[i] : traced[i];
   for (const int gap : gaps) traced.emplace(traced.begin() + gap);
 
   const auto floating = std::ranges::find_if(inputs, is_floating, &TensorType::dtype);

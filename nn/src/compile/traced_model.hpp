@@ -10,9 +10,9 @@ namespace tarn::nn {
 /// What a model does to some types of input, with its parameters as constants.
 struct TracedModel {
   /// Only `with_values` may the graph's constants be read. `gaps` are the positions of inputs that
-  /// are left out.
+  /// are left out. Those of `read` that are defined stand in for their inputs.
   TracedModel(const Module& model, const std::vector<TensorType>& inputs, const Device& device,
-              bool with_values, const std::vector<int>& gaps = {});
+              bool with_values, const std::vector<int>& gaps = {}, const Tensors& read = {});
 
   tarn::Graph graph;
   std::vector<Call> calls;

@@ -10,6 +10,7 @@
 #include "nn/src/model_file/recipe.hpp"
 #include "nn/src/model_file/sections.hpp"
 #include "tarn/nn/containers.hpp"
+#include "tarn/nn/onnx.hpp"
 #include "tarn/nn/summary.hpp"
 
 namespace tarn::nn {
@@ -92,6 +93,21 @@ int64_t fitting_channels(const ModelFile& file, Shape shape) {
   return best;
 }
 
+/// The shapes are those of one sample, if the model fixes all its other axes.
+ModelFile with_declared_shapes(AnyModule model) {
+  ModelFile file{std::move(model)};
+  std::vector<Shape> shapes;
+  for (const DeclaredInput& input : file.model->declared_inputs()) {
+    Shape& shape = shapes.emplace_back(input.shape.value_or(Shape{-1, -1}));
+    if (!shape.empty() && shape[0] < 0) shape[0] = 1;
+    if (std::ranges::count(shape, -1) > 0) return file;
+  }
+  if (shapes.empty()) return file;
+  file.input_shape = shapes[0];
+  file.more_input_shapes = {shapes.begin() + 1, shapes.end()};
+  return file;
+}
+
 }  // namespace
 
 ModelFile ModelFile::from_json(std::string_view json, std::string_view type) {
@@ -116,6 +132,7 @@ ModelFile ModelFile::from_json(std::string_view json, std::string_view type) {
 }
 
 ModelFile ModelFile::load(const std::filesystem::path& path, std::string_view type) {
+  if (kind_of(path) == FileKind::onnx) return with_declared_shapes(load_onnx(path));
   return in_file_of(FileKind::json, path,
                     [&] { return from_json(read_file(path, most_json_bytes), type); });
 }

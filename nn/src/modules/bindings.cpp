@@ -61,6 +61,15 @@ Tensors Bindings::statistics(const Parameters& parameters) const {
 
 bool is_training() { return Bindings::is_training(); }
 
+DType type_of_weights(const Module& model) {
+  DType dtype = DType::f32;
+  for (const auto& [path, parameter] : model.parameters()) {
+    dtype = parameter->value.dtype();
+    if (!parameter->at_least_f32) break;
+  }
+  return dtype;
+}
+
 Tensors current_values(const Parameters& parameters, const Training* training) {
   Tensors values;
   for (const auto& [path, parameter] : parameters) {

@@ -42,6 +42,8 @@ class Bindings {
   Bindings* outer_;
 };
 
+/// That of its first parameter which is not kept in f32, and f32 if it has none at all.
+DType type_of_weights(const Module& model);
 /// The parameters' values, with the statistics of `training` if there is one.
 Tensors current_values(const Parameters& parameters, const Training* training);
 Tensor key_of(const Training& training, const Device& device);

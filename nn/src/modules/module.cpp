@@ -135,7 +135,8 @@ void Module::each_parameter(const std::function<void(const std::string&, Paramet
   require_whole();
   for (Parameter& own : parameters_)
     visit(own.name.empty() ? prefix.substr(0, prefix.size() - 1) : prefix + own.name, own);
-  for (AnyModule& each : children_) each->each_parameter(visit, prefix + each->name() + ".");
+  for (AnyModule& each : children_)
+    each->each_parameter(visit, has_nested_paths() ? prefix + each->name() + "." : prefix);
 }
 
 std::vector<std::pair<std::string, const Parameter*>> Module::parameters() const {

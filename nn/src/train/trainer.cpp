@@ -13,15 +13,6 @@ enum Purpose : std::uint8_t { learning, updating, evaluating };
 /// An overflow at a smaller scale is not the scale's fault.
 constexpr double least_loss_scale = 0x1p-14;
 
-DType own_type(const Module& model) {
-  DType dtype = DType::f32;
-  for (const auto& [path, parameter] : model.parameters()) {
-    dtype = parameter->value.dtype();
-    if (!parameter->at_least_f32) break;
-  }
-  return dtype;
-}
-
 std::vector<InPlace::Slot> slots_for(const StepGraphs& graphs, const Device& device) {
   // A GPU's 16-bit convolutions take their weights in this layout.
   const bool packs_channels = !device.backend().is_host() && size_of(graphs.dtype) == 2;
@@ -56,7 +47,7 @@ Trainer::Parts::Parts(Module& trained, Loss loss, const OptimizerConfig& optimiz
     : model(trained),
       options(given),
       graphs{model, std::move(loss), UpdateRule(model, optimizer, options.updates),
-             options.dtype.value_or(own_type(model)), options.accumulate > 1},
+             options.dtype.value_or(type_of_weights(model)), options.accumulate > 1},
       in_place(model, device, slots_for(graphs, device), options.compile) {
   if (!graphs.loss) throw InvalidArgument("a trainer needs a loss");
   if (!is_floating(graphs.dtype))

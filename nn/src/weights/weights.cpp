@@ -72,6 +72,11 @@ NamedTensors read_weights(const Module& model, const std::filesystem::path& path
   return in_file(path, [&] { return fitted(stored, renames, declared(model)); });
 }
 
+bool has_weights(const Module& model) {
+  return std::ranges::none_of(declared(model),
+                              [](const auto& named) { return named.second.is_placeholder(); });
+}
+
 void require_all_weights(const Module& model) {
   for (const auto& [path, tensor] : declared(model)) {
     if (tensor.is_placeholder())

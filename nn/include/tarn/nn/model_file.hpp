@@ -27,7 +27,8 @@ struct ModelFile {
   std::vector<Shape> more_input_shapes{};
   std::optional<Recipe> training{};
 
-  /// `type` is for a file that names none, such as a config saved by Burn.
+  /// From JSON, or from ONNX with its weights. `type` is for JSON that names none, such as a config
+  /// saved by Burn.
   static ModelFile load(const std::filesystem::path& path, std::string_view type = {});
   static ModelFile from_json(std::string_view json, std::string_view type = {});
 

@@ -168,6 +168,16 @@ struct Parameter {
   std::optional<int64_t> zero_row{};
 };
 
+/// What a model says of one of its inputs, as an imported one does.
+struct DeclaredInput {
+  DType dtype = DType::f32;
+  /// With -1 for an axis of any length. Empty if even the number of axes is free.
+  std::optional<Shape> shape{};
+  /// Its values decide shapes. An executable reads them at each call, and compiles for each new
+  /// set.
+  bool is_read = false;
+};
+
 /// A layer or a model. It is const while it runs, so threads can share it.
 class Module : private detail::Whereabouts {
  public:
@@ -199,6 +209,7 @@ class Module : private detail::Whereabouts {
   /// In the order of `forward_all`. They are empty unless the module names them.
   virtual std::vector<std::string> input_names() const { return {}; }
   virtual std::vector<std::string> output_names() const { return {}; }
+  virtual std::vector<DeclaredInput> declared_inputs() const { return {}; }
 
   /// Summaries, `compile` and gradients follow `compute` through everything that it does to
   /// tensors. A module that reads their memory instead gives its output shape here, and stays one
@@ -241,6 +252,8 @@ class Module : private detail::Whereabouts {
 
   void add_child(std::string name, AnyModule child);
   void add_parameter(Parameter parameter);
+  /// If false, its children's names stay out of the paths of their parameters.
+  virtual bool has_nested_paths() const { return true; }
 
   /// In training, gives a parameter that is not learned its value for the next call.
   void update_statistic(std::string_view name, const Tensor& value) const;
