@@ -41,9 +41,9 @@ TIMED = {
     "convnext_atto": from_timm("convnext_atto"),
     "vit_tiny": from_timm("vit_tiny_patch16_224"),
     "swin_tiny": from_timm("swin_tiny_patch4_window7_224"),
-    "unet": (MODELS["unet"], (3, 128, 128)),
-    "detector": (MODELS["detector"], (3, 256, 256)),
-    "audio": (MODELS["audio"], (1, 16000)),
+    "unet": (MODELS["unet"], (3, 256, 256)),
+    "detector": (MODELS["detector"], (3, 320, 320)),
+    "audio": (MODELS["audio"], (1, 8000)),
 }
 
 # One of every other family in torchvision.
@@ -74,6 +74,11 @@ def export(name, exporter, folder):
     make, shape = {**TIMED, **OTHERS}[name]
     torch.manual_seed(0)
     model = with_seeded_weights(make())
+    if name == "efficientnet_v2_s":
+        # At full scale it is chaotic, and ONNX Runtime disagrees with itself.
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.weight *= 0.7
     batch = (
         {"dynamic_shapes": ({0: "batch"},), "verbose": False}
         if exporter == "dynamo"

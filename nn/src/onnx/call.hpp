@@ -14,8 +14,6 @@ struct Value {
   bool is_known = false;
   std::shared_ptr<const std::vector<Value>> items{};
   const Parameter* parameter = nullptr;
-  /// For a MaxPool's indices, the shape of its input.
-  Shape counts_in{};
 };
 
 using Values = std::vector<Value>;

@@ -84,8 +84,9 @@ Results attention(const Call& call) {
     stages.push_back(bias.defined() ? stages[1] + bias : stages[1]);
     stages.push_back(softmax_along(stages[2], 3, true));
     y = matmul(stages[3], values);
-    results.push_back(
-        stages[Shape(stages.size()).resolve_axis(call.integer("qk_matmul_output_mode"))]);
+    // Until onnx 1.21, 1 meant the scores with their bias. Without a cap it can mean nothing else.
+    const int stage = Shape(stages.size()).resolve_axis(call.integer("qk_matmul_output_mode"));
+    results.push_back(stages[stage == 1 && cap == 0 ? 2 : stage]);
   }
   const Shape& shape = y.shape();
   results[0] = call.shape(query).rank() == 4

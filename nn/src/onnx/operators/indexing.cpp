@@ -126,7 +126,8 @@ Tensor scattered(const Call& call, const Shape& matrix, const Tensor& listed) {
           : on_host("scatter", {data, updates, places}, {matrix, data.dtype()}, merge);
   if (reduction != mean) return total.to(data.dtype());
   const Tensor ones = call.constant(Tensor::full({{numbers.shape()[0], 1}, DType::f64}, 1));
-  return (total / (summed_into_rows(ones, places, matrix[0]) + 1)).to(data.dtype());
+  const Tensor means = total / (summed_into_rows(ones, places, matrix[0]) + 1);
+  return (is_real ? means : floor(means)).to(data.dtype());
 }
 
 void require_updates(const Call& call, const Shape& shape) {
@@ -172,19 +173,14 @@ Results unpool(const Call& call) {
   const Shape shape = call.has(2) ? call.integers(2) : least;
   if (call.shape(1) != pooled || shape.rank() != least.rank())
     throw InvalidArgument("the indices or the output's shape do not go with the input");
-  // Indices from a MaxPool count in its input. ONNX defines any others for the least output.
-  const Shape plane = call.value(1).counts_in == shape ? shape : least;
-  const int64_t count = plane.elements();
+  const int64_t count = shape.elements();
   const auto find = [count](const Tensors& given) {
     return relu(sources_of(given[0], count) - count + 1);
   };
   const Tensor sources =
       on_host("unpooling", {checked_indices(indices_of(call), count)}, {{count}, DType::i64}, find);
   const Tensor values = pad(reshaped(call[0], {pooled.elements()}), {1}, {0});
-  Shape margins;
-  for (int axis = 0; axis < shape.rank(); ++axis) margins.push_back(shape[axis] - plane[axis]);
-  return pad(reshaped(taken(values, as_data(call, sources), 0), plane), Shape(shape.size()),
-             margins);
+  return reshaped(taken(values, as_data(call, sources), 0), shape);
 }
 
 /// Of each row. NaN is the largest, and of equal values the first wins.

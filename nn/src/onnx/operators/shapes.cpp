@@ -166,10 +166,20 @@ Results slice(const Call& call) {
 Results pad_with(const Call& call) {
   const auto mode =
       static_cast<PadMode>(call.choice("mode", {"constant", "reflect", "edge", "wrap"}));
-  const auto [before, after] = pads_of(call);
+  auto [before, after] = pads_of(call);
   const bool has_filler = call.has(2) && call.shape(2).elements() > 0;
-  return pad(call[0], before, after, mode,
-             has_filler ? call.known(2).to_vector<double>()[0] : call.real("value"));
+  const double filler = has_filler ? call.known(2).to_vector<double>()[0] : call.real("value");
+  // It crops first, and may crop into the padding of the other side.
+  Shape front = before, back = after;
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    const int64_t length = call.shape(0)[i];
+    front[i] = std::clamp<int64_t>(before[i], -length, 0);
+    back[i] = std::clamp<int64_t>(after[i], -length - front[i], 0);
+    after[i] = checked_add(before[i] - front[i], after[i] - back[i]);
+    before[i] = std::clamp<int64_t>(before[i], 0, std::max<int64_t>(after[i], 0));
+    after[i] -= before[i];
+  }
+  return pad(pad(call[0], front, back), before, after, mode, filler);
 }
 
 Results triangle(const Call& call) {

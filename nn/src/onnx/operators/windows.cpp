@@ -151,9 +151,7 @@ Results pooling_layer(const Call& call) {
   // ONNX counts through the whole tensor.
   const Tensor planes =
       counting(shape[0], pooling.rank + 1) * shape[1] + counting(shape[1], pooling.rank);
-  offsets = offsets + call.constant(planes * pooling.input_cells());
-  return Values{{y, call.is_known},
-                {.tensor = offsets, .is_known = call.is_known, .counts_in = shape}};
+  return Tensors{y, offsets + call.constant(planes * pooling.input_cells())};
 }
 
 }  // namespace
