@@ -28,6 +28,7 @@ target_sources(tarn PRIVATE
   src/functions/views.cpp
   src/graph/apply.cpp
   src/graph/arena.cpp
+  src/graph/concatenations.cpp
   src/graph/emitter.cpp
   src/graph/epilogues.cpp
   src/graph/fold.cpp

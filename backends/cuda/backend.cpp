@@ -120,6 +120,7 @@ class CudaBackend final : public Backend {
         Overloaded{
             [&](const Convolution& pass) { return convolution_kernel(site, {pass}); },
             [&](const ConvolutionLayer& layer) { return convolution_kernel(site, layer); },
+            [](const FrozenConvolution&) -> Prepared { return Declined{"it takes the layer"}; },
             [&](const Matmul& product) { return cublas_product(site, product, false); },
             [&](const MatmulLayer& layer) { return cublas_product(site, layer.product, true); },
             [&](const FusedAttention& attention) { return cudnn_attention(site, attention); },

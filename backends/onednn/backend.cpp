@@ -23,6 +23,8 @@ class OneDnn final : public HostBackend {
             if constexpr (requires { onednn::prepare(some); }) return onednn::prepare(some);
             if constexpr (requires { onednn::prepare(some, nullptr); })
               return onednn::prepare(some, arithmetic_.get());
+            if (std::holds_alternative<FrozenConvolution>(op))
+              return Declined{"it takes the layer"};
             return arithmetic_ != nullptr ? arithmetic_->prepare(op) : HostBackend::prepare(op);
           },
           op);

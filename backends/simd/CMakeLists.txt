@@ -2,9 +2,11 @@ find_package(hwy 1.0.3 REQUIRED)
 
 target_sources(tarn PRIVATE
   backend.cpp design.cpp job.cpp kernels.cpp line.cpp scatter.cpp scatter_plan.cpp tiling.cpp
-  gather.cpp fused/access.cpp fused/arithmetic.cpp fused/interpreter.cpp fused/schedule.cpp)
+  gather.cpp fused/access.cpp fused/arithmetic.cpp fused/interpreter.cpp fused/schedule.cpp
+  products/activations.cpp products/batched.cpp products/depthwise.cpp products/direct.cpp products/kernels.cpp
+  products/panels.cpp products/products.cpp products/winograd.cpp)
 tarn_link_private(hwy::hwy)
 
 # The kernels are unrolled by hand, so -O3 would only lengthen the build.
-set_source_files_properties(kernels.cpp fused/arithmetic.cpp TARGET_DIRECTORY tarn PROPERTIES
+set_source_files_properties(kernels.cpp fused/arithmetic.cpp products/kernels.cpp TARGET_DIRECTORY tarn PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)

@@ -5,9 +5,9 @@
 #include <limits>
 
 #include "backends/builtin.hpp"
-#include "backends/simd/fused/interpreter.hpp"
 #include "backends/simd/gather.hpp"
 #include "backends/simd/job.hpp"
+#include "backends/simd/products/products.hpp"
 #include "backends/simd/scatter.hpp"
 #include "backends/simd/winners.hpp"
 #include "core/src/ops/fused.hpp"
@@ -174,7 +174,8 @@ class Simd final : public HostBackend {
     if (const auto* pool = std::get_if<Pool>(&op)) return forward(*pool);
     if (const auto* pool = std::get_if<PoolBackward>(&op)) return backward(*pool);
     if (const auto* fused = std::get_if<Fused>(&op))
-      return interpreted(*fused, arithmetic_for(targets_.front()));
+      return program_kernel(*fused, targets_.front());
+    if (std::optional<Prepared> product = product_kernel(op, targets_.front())) return *product;
     if (const auto* gather = std::get_if<Gather>(&op)) return kernel_for(*gather);
     if (const auto* scatter = std::get_if<ScatterAdd>(&op)) return kernel_for(*scatter);
     if (const auto* copy = std::get_if<Copy>(&op); copy != nullptr && converts_rows(*copy))

@@ -14,17 +14,27 @@ namespace {
 /// The elements that a thread takes at a time.
 constexpr int64_t tile_elements = 16384;
 
-using RowCopier = void (*)(const void* x, int64_t x_stride, void* y, int64_t y_stride,
-                           int64_t count);
+/// Rows or columns of a tile, and the elements from one to the next in x and in y.
+struct Steps {
+  int64_t count, x, y;
+};
+
+using TileCopier = void (*)(const void* x, void* y, Steps rows, Steps columns);
 
 template <class To, class From>
-void copy_row(const void* x, int64_t x_stride, void* y, int64_t y_stride, int64_t count) {
-  const auto* from = static_cast<const From*>(x);
-  auto* to = static_cast<To*>(y);
-  if constexpr (std::is_same_v<To, From>) {
-    if (x_stride == 1 && y_stride == 1) return void(std::memmove(to, from, count * sizeof(To)));
+void copy_tile(const void* x, void* y, Steps rows, Steps columns) {
+  // A short inner loop costs more than writing with a stride.
+  if (columns.count < 8 && rows.count > columns.count) std::swap(rows, columns);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const From* from = static_cast<const From*>(x) + row * rows.x;
+    To* to = static_cast<To*>(y) + row * rows.y;
+    if (std::is_same_v<To, From> && columns.x == 1 && columns.y == 1) {
+      std::memmove(static_cast<void*>(to), from, columns.count * sizeof(To));
+      continue;
+    }
+    for (int64_t i = 0; i < columns.count; ++i)
+      to[i * columns.y] = convert<To>(from[i * columns.x]);
   }
-  for (int64_t i = 0; i < count; ++i) to[i * y_stride] = convert<To>(from[i * x_stride]);
 }
 
 /// Puts the axis that is innermost in x second to last, so that tiles of the last two axes are
@@ -42,7 +52,7 @@ Copy tiled_order(Copy op) {
   return op;
 }
 
-void copy_tiles(const Copy& op, RowCopier copier, const std::byte* x, std::byte* y) {
+void copy_tiles(const Copy& op, TileCopier copier, const std::byte* x, std::byte* y) {
   const int last = op.shape.rank() - 1;
   const int64_t rows = op.shape[last - 1];
   const int64_t columns = op.shape[last];
@@ -68,18 +78,17 @@ void copy_tiles(const Copy& op, RowCopier copier, const std::byte* x, std::byte*
       from += rest % op.shape[axis] * op.x_strides[axis];
       to += rest % op.shape[axis] * op.y_strides[axis];
     }
-    for (int64_t row = first_row; row < std::min(rows, first_row + tile_rows); ++row) {
-      copier(x + (from + row * op.x_strides[last - 1]) * x_size, op.x_strides[last],
-             y + (to + row * op.y_strides[last - 1]) * y_size, op.y_strides[last],
-             std::min(tile_columns, columns - column));
-    }
+    copier(x + (from + first_row * op.x_strides[last - 1]) * x_size,
+           y + (to + first_row * op.y_strides[last - 1]) * y_size,
+           {std::min(tile_rows, rows - first_row), op.x_strides[last - 1], op.y_strides[last - 1]},
+           {std::min(tile_columns, columns - column), op.x_strides[last], op.y_strides[last]});
   }
 }
 
 Kernel copy_kernel(const Copy& op) {
-  const RowCopier copier = visit_dtype(op.y_dtype, [&]<class To>(To) {
+  const TileCopier copier = visit_dtype(op.y_dtype, [&]<class To>(To) {
     return visit_dtype(op.x_dtype,
-                       []<class From>(From) -> RowCopier { return copy_row<To, From>; });
+                       []<class From>(From) -> TileCopier { return copy_tile<To, From>; });
   });
   return {.name = "copy",
           .run = [tiled = tiled_order(op.simplified()), copier](const Buffers& buffers) {

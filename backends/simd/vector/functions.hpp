@@ -1,4 +1,5 @@
-// The instructions of a Fused program on vectors. A part of fused/arithmetic.cpp.
+// The instructions of a Fused program on vectors. A part of fused/arithmetic.cpp, and of
+// products/kernels.cpp.
 // Highway's functions hold only on a range, so these mend what lies outside it.
 
 template <class V>

@@ -16,8 +16,9 @@
 
 namespace tarn {
 
-using Op = std::variant<Fill, Copy, Fused, Matmul, MatmulLayer, FusedAttention, Convolution,
-                        ConvolutionLayer, Pool, PoolBackward, Gather, ScatterAdd>;
+using Op =
+    std::variant<Fill, Copy, Fused, Matmul, MatmulLayer, FusedAttention, Convolution,
+                 ConvolutionLayer, FrozenConvolution, Pool, PoolBackward, Gather, ScatterAdd>;
 
 /// The operator in a few words, for messages.
 std::string to_string(const Op& op);

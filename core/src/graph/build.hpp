@@ -32,6 +32,8 @@ struct BuildOptions {
 void fold_norms(Graph& graph);
 /// Works out whatever does not depend on an input.
 void fold_constants(Graph& graph, bool with_values);
+/// Has a concatenation that adds one part to those of an earlier one take that one instead.
+void nest_concatenations(Graph& graph);
 /// Moves a residual add and an activation into the convolution before them.
 void absorb_epilogues(Graph& graph);
 /// Moves reductions up to others of their kind, with which they can share their inputs.

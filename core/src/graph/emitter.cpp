@@ -153,6 +153,9 @@ bool Emitter::redirect(const Stored& from, const Stored& to) {
 
 void Emitter::move(const HeldRef& value, const Stored& to) {
   const Stored from = as_it_is(*value);
+  if (from.buffer == to.buffer && from.layout.offset == to.layout.offset &&
+      from.layout.strides == to.layout.strides)
+    return;
   // The two holders are `value` and `from`.
   if (from.buffer.use_count() == 2 && from.dtype == to.dtype && redirect(from, to))
     value->forms[0] = to;

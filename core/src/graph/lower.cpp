@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/src/graph/concatenations.hpp"
 #include "core/src/graph/strided_ops.hpp"
 #include "core/src/graph/trace.hpp"
 #include "core/src/planner.hpp"
@@ -27,9 +28,27 @@ MemoryFormat format_of(const Held& value) {
   return !layout.is_dense(nearest) && layout.is_dense(other) ? other : nearest;
 }
 
+/// For a reshape that has to copy, whether the cells that lie innermost end up among the channels,
+/// as in a channel shuffle. If so, the result in channels-last, seen in the shape of the source.
+std::optional<Strided> among_channels(const Strided& source, const Shape& shape) {
+  if (shape.rank() < 4 || source.shape[0] != shape[0]) return std::nullopt;
+  const auto target =
+      viewed(Strided::dense({shape, {}, MemoryFormat::channels_last}), Reshape{source.shape});
+  const std::vector<int> order = order_of(source);
+  return target && !order.empty() && target->strides[order.back()] < shape[1] ? target
+                                                                              : std::nullopt;
+}
+
 HeldRef lower_view(const View& view, Held& x, const TensorType& type, Emitter& emitter) {
   Stored stored = emitter.as_it_is(x);
-  if (!viewed(stored.layout, view)) stored = emitter.dense(x, MemoryFormat::channels_first);
+  if (!viewed(stored.layout, view)) {
+    if (const std::optional<Strided> target = among_channels(stored.layout, type.shape)) {
+      const Stored result = emitter.allocate({type.shape, type.dtype, MemoryFormat::channels_last});
+      emitter.copy(stored, {result.buffer, result.dtype, *target});
+      return held(type, result);
+    }
+    stored = emitter.dense(x, MemoryFormat::channels_first);
+  }
   // Saved winners have a size only now, and pass through as they are.
   if (x.made_in) return std::make_shared<Held>(x);
   stored.layout = viewed(stored.layout, view).value_or(Strided{});
@@ -37,11 +56,11 @@ HeldRef lower_view(const View& view, Held& x, const TensorType& type, Emitter& e
 }
 
 HeldRef lower_assemble(const Assemble& assemble, const Values& parts, const TensorType& type,
-                       Emitter& emitter) {
+                       const std::function<Stored(MemoryFormat)>& memory, Emitter& emitter) {
   const auto largest =
       std::ranges::max(parts, {}, [](const HeldRef& part) { return part->type.bytes(); });
   const TensorType stored_type{type.shape, type.dtype, format_of(*largest)};
-  const Stored whole = emitter.allocate(stored_type);
+  const Stored whole = memory(stored_type.format);
   if (assemble.filler)
     emitter.launch(emitter.device.plan(Fill{stored_type, *assemble.filler}), {}, {whole});
   for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -179,8 +198,9 @@ Values lower_empty(const Types& types, Emitter& emitter) {
   return results;
 }
 
+/// `memory` is for an Assemble.
 Values lower_node(const Node::Action& action, const Values& inputs, const Types& types,
-                  Emitter& emitter) {
+                  const std::function<Stored(MemoryFormat)>& memory, Emitter& emitter) {
   return std::visit(
       Overloaded{
           [&](const Constant& constant) {
@@ -188,7 +208,7 @@ Values lower_node(const Node::Action& action, const Values& inputs, const Types&
           },
           [&](const View& view) { return Values{lower_view(view, *inputs[0], types[0], emitter)}; },
           [&](const Assemble& assemble) {
-            return Values{lower_assemble(assemble, inputs, types[0], emitter)};
+            return Values{lower_assemble(assemble, inputs, types[0], memory, emitter)};
           },
           [&](const Callback& callback) {
             return Values{lower_callback(callback, inputs, types[0], emitter)};
@@ -215,14 +235,18 @@ Values lower_graph(Graph graph, Values inputs, Emitter& emitter) {
   const auto read = [&](ValueId id) {
     return --readers[id] == 0 ? std::move(values[id]) : values[id];
   };
+  Assemblies assemblies(graph);
   for (Node& node : graph.nodes) {
+    const auto memory = [&](MemoryFormat format) {
+      return assemblies.take(node.outputs[0], format, emitter);
+    };
     Values operands;
     Types types;
     for (const ValueId id : node.inputs) operands.push_back(read(id));
     for (const ValueId id : node.outputs) types.push_back(graph.types[id]);
     const Node::Action action = std::move(node.action);
     const Values results =
-        at_place(node.place, [&] { return lower_node(action, operands, types, emitter); });
+        at_place(node.place, [&] { return lower_node(action, operands, types, memory, emitter); });
     for (std::size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = results[i];
   }
   Values outputs;
@@ -240,6 +264,7 @@ Code build(Graph graph, const std::vector<Shape>& input_strides, const Device& d
   graph.remove_dead_nodes();
   fold_constants(graph, options.with_values);
   graph.remove_dead_nodes();
+  nest_concatenations(graph);
   absorb_epilogues(graph);
   graph.remove_dead_nodes();
   gather_reductions(graph);

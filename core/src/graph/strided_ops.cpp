@@ -95,6 +95,31 @@ LaidOut lay_out_product(Matmul op, const std::vector<HeldRef>& inputs, const Ten
   return laid_out;
 }
 
+/// Empty unless the device has a kernel for the layer as a FrozenConvolution.
+std::optional<LaidOut> lay_out_frozen(ConvolutionLayer layer, const std::vector<HeldRef>& inputs,
+                                      Emitter& emitter) {
+  constexpr int64_t channels_of_a_picture = 4;
+  if (!emitter.options.tune || !inputs[1]->constant || inputs[0]->constant) return std::nullopt;
+  Convolution& op = layer.convolution;
+  op.format = MemoryFormat::channels_last;
+  const Strided given = inputs[0]->forms[0].layout;
+  const bool stays =
+      std::ranges::min(given.strides) >= 0 &&
+      (given.strides[1] == 1 || (op.in_channels <= channels_of_a_picture && op.groups == 1));
+  const auto op_for = [layer, x = stays ? given.strides
+                                        : op.x().strides()](const std::vector<Strided>& y) {
+    return FrozenConvolution{layer, x, y[0].strides};
+  };
+  LaidOut laid_out{op_for, {}, {Strided::dense(op.y())}, true, inputs[1]};
+  if (!std::holds_alternative<Plan>(emitter.try_plan(op_for(laid_out.outputs))))
+    return std::nullopt;
+  laid_out.inputs.push_back(stays ? emitter.as_it_is(*inputs[0])
+                                  : emitter.dense(*inputs[0], op.format));
+  for (const HeldRef& input : std::span(inputs).subspan(2))
+    laid_out.inputs.push_back(emitter.dense(*input, op.format));
+  return laid_out;
+}
+
 LaidOut lay_out_attention(const FusedAttention& op, const std::vector<HeldRef>& inputs,
                           const std::vector<TensorType>& results, Emitter& emitter) {
   LaidOut laid_out;
@@ -132,6 +157,8 @@ std::optional<LaidOut> lay_out(const Op& op, const std::vector<HeldRef>& inputs,
     return lay_out_product(*product, inputs, results[0], emitter);
   if (const auto* layer = std::get_if<MatmulLayer>(&op))
     return lay_out_product(layer->product, inputs, results[0], emitter);
+  if (const auto* layer = std::get_if<ConvolutionLayer>(&op))
+    return lay_out_frozen(*layer, inputs, emitter);
   if (const auto* attention = std::get_if<FusedAttention>(&op))
     return lay_out_attention(*attention, inputs, results, emitter);
   return std::nullopt;

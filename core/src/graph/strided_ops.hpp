@@ -13,7 +13,7 @@ struct LaidOut {
   /// Of each output, which is not allocated yet.
   std::vector<Strided> outputs;
   bool outputs_may_move = true;
-  /// A constant matrix is left for the plan to pack. It goes second among the inputs.
+  /// A constant weight is left for the plan to pack. It goes second among the inputs.
   HeldRef weight{};
 };
 

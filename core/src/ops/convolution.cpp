@@ -193,6 +193,29 @@ const Rules<ConvolutionLayer> ConvolutionLayer::rules{
     .gradient = layer_gradient,
     .decomposition = layer_in_parts};
 
+const Rules<FrozenConvolution> FrozenConvolution::rules{
+    .check =
+        [](const FrozenConvolution& op) {
+          validate(op.layer);
+          for (const Shape& strides : {op.x_strides, op.y_strides})
+            require(
+                strides.rank() == op.layer.convolution.rank + 2 && std::ranges::min(strides) >= 0,
+                "each axis of a view needs a stride that is not negative");
+        },
+    .signature =
+        [](const FrozenConvolution& op, const Kernel& kernel) {
+          Signature all = signature(op.layer, kernel);
+          TensorType& x = all.inputs[0];
+          const TensorType y = all.outputs[0];
+          x = reach_of(x.shape, op.x_strides, x.dtype);
+          all.outputs[0] = reach_of(y.shape, op.y_strides, y.dtype);
+          if (op.layer.accumulate)
+            all.inputs.push_back({y.shape, y.dtype, MemoryFormat::channels_last});
+          return all;
+        },
+    .words = [](const FrozenConvolution& op) { return "frozen " + to_string(op.layer); },
+    .cost = [](const FrozenConvolution& op) { return cost(op.layer.convolution); }};
+
 TensorType Convolution::x() const {
   return typed(*this, {batch, in_channels}, &Axis::input, format);
 }

@@ -59,4 +59,17 @@ struct ConvolutionLayer {
   auto operator<=>(const ConvolutionLayer&) const = default;
 };
 
+/// A ConvolutionLayer in inference, on strided views: y may be a part of a concatenation. In: x, a
+/// weight that never changes, any bias, and if it accumulates a dense channels-last addend. Out: y.
+/// This is no primitive: if a backend declines it, it is asked for the layer.
+struct FrozenConvolution {
+  ConvolutionLayer layer;
+  /// In elements. None is negative.
+  Shape x_strides;
+  Shape y_strides;
+
+  static const Rules<FrozenConvolution> rules;
+  auto operator<=>(const FrozenConvolution&) const = default;
+};
+
 }  // namespace tarn

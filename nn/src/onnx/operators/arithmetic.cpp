@@ -56,6 +56,11 @@ Results power(const Call& call) {
 
 Results clip(const Call& call) {
   Tensor y = call[0];
+  const auto is_bound = [&](std::string_view name, std::size_t input, double bound) {
+    return call.has(input) ? call.number(input) == bound
+                           : call.has(name) && call.real(name) == bound;
+  };
+  if (is_bound("min", 1, 0) && is_bound("max", 2, 6)) return relu6(y);
   if (call.has("min") || call.has(1))
     y = maximum(y, call.has(1) ? call.operand(1) : Operand(call.real("min")));
   if (call.has("max") || call.has(2))
