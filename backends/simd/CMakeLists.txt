@@ -10,3 +10,6 @@ tarn_link_private(hwy::hwy)
 # The kernels are unrolled by hand, so -O3 would only lengthen the build.
 set_source_files_properties(kernels.cpp fused/arithmetic.cpp products/kernels.cpp TARGET_DIRECTORY tarn PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+# GCC would give each unrolled load an induction variable of its own, and run out of registers.
+set_property(SOURCE products/kernels.cpp TARGET_DIRECTORY tarn APPEND PROPERTY
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-ivopts>)

@@ -40,7 +40,12 @@ void gather(const Lines& lines, const Buffers& buffers) {
   for (int64_t row = 0; row < lines.outer * lines.count; ++row) {
     lines.each_run(static_cast<const int64_t*>(buffers.in[1]), row, 0, lines.inner,
                    [&](int64_t to, int64_t from, int64_t count) {
-                     for (int64_t i = 0; i < count; ++i) y[to + i] = from < 0 ? T{} : x[from + i];
+                     if (from < 0)
+                       std::fill_n(y + to, count, T{});
+                     else if (count == 1)
+                       y[to] = x[from];
+                     else
+                       std::copy_n(x + from, count, y + to);
                    });
   }
 }

@@ -7,56 +7,52 @@ namespace {
 /// Images are padded in groups of about this size, which the caches hold.
 constexpr int64_t group_bytes = int64_t{1} << 20;
 
-/// The layer on its input with the padding written out, dense and in channels-last.
+/// Whether each channel is a plane of its own, as in a picture in channels-first.
+bool is_planar(const Layer& layer) { return layer.channel_pitch != 1 && layer.op.in_channels > 1; }
+
+/// The layer on a dense copy of its input, with the padding written out.
 Layer padded(Layer layer, int64_t images) {
+  const int64_t planes = is_planar(layer) ? layer.op.in_channels : 1;
   layer.op.batch = images;
-  layer.channel_pitch = 1;
-  int64_t pitch = layer.op.in_channels;
+  int64_t pitch = layer.op.in_channels / planes;
   for (int i = 2; i >= 0; --i) {
     Axis& axis = layer.op.axes[i];
     axis.input += std::exchange(axis.before, 0) + std::exchange(axis.after, 0);
     layer.pitches[i] = std::exchange(pitch, checked_mul(pitch, axis.input));
   }
-  layer.image_pitch = pitch;
+  layer.channel_pitch = planes > 1 ? pitch : 1;
+  layer.image_pitch = checked_mul(pitch, planes);
   return layer;
 }
 
-void pad_line(const Layer& from, const float* x, float* to) {
-  const Axis& across = from.op.axes[2];
-  const int64_t channels = from.op.in_channels;
-  const int64_t step = from.pitches[2];
+void pad_line(const Axis& across, const float* x, int64_t step, int64_t channels, float* to) {
   to = std::fill_n(to, across.before * channels, 0.0F);
   std::fill_n(to + across.input * channels, across.after * channels, 0.0F);
-  if (from.channel_pitch == 1 && step == channels) {
-    std::copy_n(x, across.input * channels, to);
-  } else if (from.channel_pitch == 1) {
-    for (int64_t cell = 0; cell < across.input; ++cell)
-      std::copy_n(x + cell * step, channels, to + cell * channels);
-  } else {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const float* own = x + channel * from.channel_pitch;
-      for (int64_t cell = 0; cell < across.input; ++cell)
-        to[cell * channels + channel] = own[cell * step];
-    }
-  }
+  if (step == channels) return void(std::copy_n(x, across.input * channels, to));
+  for (int64_t cell = 0; cell < across.input; ++cell)
+    std::copy_n(x + cell * step, channels, to + cell * channels);
 }
 
 void pad_images(const Layer& from, const Layer& to, const float* x, float* result) {
+  const int64_t planes = is_planar(from) ? from.op.in_channels : 1;
   const int64_t depth = to.op.axes[0].input;
   const int64_t height = to.op.axes[1].input;
+  // A thread takes the lines of all planes that it will then multiply.
   const Team team(to.op.batch * depth * height, to.op.batch * to.image_pitch, 0);
   team.run(nullptr, [&](Range lines, std::byte*) {
     for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const int64_t image = line / height / depth;
       const int64_t y = line % height - from.op.axes[1].before;
       const int64_t z = line / height % depth - from.op.axes[0].before;
-      float* target = result + line * to.pitches[1];
-      if (y < 0 || y >= from.op.axes[1].input || z < 0 || z >= from.op.axes[0].input)
-        std::fill_n(target, to.pitches[1], 0.0F);
-      else
-        pad_line(from,
-                 x + line / height / depth * from.image_pitch + z * from.pitches[0] +
-                     y * from.pitches[1],
-                 target);
+      const int64_t source = image * from.image_pitch + z * from.pitches[0] + y * from.pitches[1];
+      float* target = result + image * to.image_pitch + line % (depth * height) * to.pitches[1];
+      for (int64_t plane = 0; plane < planes; ++plane) {
+        if (y < 0 || y >= from.op.axes[1].input || z < 0 || z >= from.op.axes[0].input)
+          std::fill_n(target + plane * to.channel_pitch, to.pitches[1], 0.0F);
+        else
+          pad_line(from.op.axes[2], x + source + plane * from.channel_pitch, from.pitches[2],
+                   to.pitches[2], target + plane * to.channel_pitch);
+      }
     }
   });
 }
@@ -76,13 +72,15 @@ void find_windows(const Layer& layer, Range cells, int64_t* starts) {
   }
 }
 
+/// In the order of memory.
 Terms terms_of(const Layer& layer) {
+  const int64_t planes = is_planar(layer) ? layer.op.in_channels : 1;
   Terms terms;
-  for (int64_t tap = 0; tap < layer.taps(); ++tap) {
-    int64_t start = 0;
+  for (int64_t tap = 0; tap < planes * layer.taps(); ++tap) {
+    int64_t start = tap / layer.taps() * layer.channel_pitch;
     for (int64_t i = 2, rest = tap; i >= 0; rest /= layer.op.axes[i--].kernel)
       start += rest % layer.op.axes[i].kernel * layer.op.axes[i].dilation * layer.pitches[i];
-    terms.add({start, start + layer.op.in_channels});
+    terms.add({start, start + layer.op.in_channels / planes});
   }
   return terms;
 }
@@ -106,7 +104,6 @@ Blocks blocks_for(const Layer& layer, const Panels& panels) {
 Kernel direct_kernel(const Layer& layer) {
   const Convolution& op = layer.op;
   const bool pads =
-      (layer.channel_pitch != 1 && op.in_channels > 1) ||
       std::ranges::any_of(op.axes, [](const Axis& axis) { return axis.before + axis.after > 0; });
   const Panels panels(layer.products, op.out_channels, layer.taps() * op.in_channels);
   const int64_t image_bytes = checked_mul(padded(layer, 1).image_pitch, float_bytes);
@@ -141,7 +138,7 @@ Kernel direct_kernel(const Layer& layer) {
     }
   };
   kernel.packed_bytes = panels.bytes();
-  kernel.pack = panels.packer(layer.taps());
+  kernel.pack = panels.packer(is_planar(inner) ? 1 : layer.taps());
   return kernel;
 }
 

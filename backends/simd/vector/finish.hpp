@@ -29,6 +29,17 @@ HWY_INLINE Vector within(Vector x, float least, float most) {
   return hn::Min(hn::Set(Floats(), most), hn::Max(hn::Set(Floats(), least), x));
 }
 
+/// 1 + exp(-x), in fewer steps than `exponential`: it needs no NaN and no tiny results.
+HWY_INLINE Vector logistic_divisor(Vector x) {
+  const Floats d;
+  const Vector power = within(hn::Neg(x), -80, 89);
+  const Vector shift = hn::Set(d, 0x1.8p23F + 127);
+  const Vector shifted = hn::MulAdd(power, hn::Set(d, std::numbers::log2e_v<float>), shift);
+  const Vector near_one = exponential_of_rest(d, power, hn::Sub(shifted, shift));
+  const auto scale = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), shifted));
+  return hn::MulAdd(near_one, hn::BitCast(d, scale), hn::Set(d, 1));
+}
+
 template <Finish::Curve Curve>
 HWY_INLINE Vector curved(Vector x) {
   using enum Finish::Curve;
@@ -36,8 +47,7 @@ HWY_INLINE Vector curved(Vector x) {
   const Vector half = hn::Set(d, 0.5F);
   if constexpr (Curve == hardswish)
     return hn::Mul(x, within(hn::MulAdd(x, hn::Set(d, 1.0F / 6), half), 0, 1));
-  if constexpr (Curve == silu)
-    return hn::Div(x, hn::Add(hn::Set(d, 1), exponential(d, hn::Neg(x))));
+  if constexpr (Curve == silu) return hn::Div(x, logistic_divisor(x));
   const Vector scaled = hn::Mul(x, hn::Set(d, std::numbers::sqrt2_v<float> / 2));
   return hn::Mul(x, hn::MulAdd(error_function(d, scaled), half, half));
 }

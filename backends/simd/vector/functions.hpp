@@ -31,8 +31,17 @@ HWY_INLINE V logarithm(D d, V x, float pole, V inside) {
                         inside, at_ends);
 }
 
-/// 2^n times a polynomial of the rest, with Cephes's coefficients. It has half the steps of
-/// Highway's.
+/// exp(x) / 2^n, with Cephes's coefficients.
+template <class D, class V>
+HWY_INLINE V exponential_of_rest(D d, V x, V n) {
+  const V rest =
+      hn::MulAdd(n, hn::Set(d, 2.12194440e-4F), hn::MulAdd(n, hn::Set(d, -0.693359375F), x));
+  return polynomial(d, rest,
+                    std::array{1.9875691e-4F, 1.3981999e-3F, 8.3334519e-3F, 4.1665796e-2F,
+                               0.16666665F, 0.5F, 1.0F, 1.0F});
+}
+
+/// 2^n times a polynomial of the rest. It has half the steps of Highway's.
 template <class D, class V>
 HWY_INLINE V exponential(D d, V x) {
   const hn::RebindToSigned<D> integers;
@@ -41,12 +50,7 @@ HWY_INLINE V exponential(D d, V x) {
   // exponent's bias.
   const V shift = hn::Set(d, 0x1.8p23F + 254);
   const V shifted = hn::MulAdd(inside, hn::Set(d, std::numbers::log2e_v<float>), shift);
-  const V n = hn::Sub(shifted, shift);
-  const V rest =
-      hn::MulAdd(n, hn::Set(d, 2.12194440e-4F), hn::MulAdd(n, hn::Set(d, -0.693359375F), inside));
-  const V near_one = polynomial(d, rest,
-                                std::array{1.9875691e-4F, 1.3981999e-3F, 8.3334519e-3F,
-                                           4.1665796e-2F, 0.16666665F, 0.5F, 1.0F, 1.0F});
+  const V near_one = exponential_of_rest(d, inside, hn::Sub(shifted, shift));
   // In two factors, so that results may be subnormal or infinite.
   const auto bits = hn::BitCast(integers, shifted);
   const auto half = hn::ShiftRight<1>(bits);

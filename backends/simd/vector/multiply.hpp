@@ -4,10 +4,15 @@ constexpr int widest_panel = lanes == 16 ? 4 : 2;
 /// More than 8 rows would need more pointers than there are registers.
 constexpr int most_rows(int vectors) { return vectors == widest_panel ? 6 : 8; }
 
-/// `ahead` moves through the next panel, a line of the cache for each term, by `step` bytes.
+/// Moves through the next panel, by a line of the cache for each term, and then stays.
+struct Prefetcher {
+  std::uintptr_t address, end;
+};
+
 template <int Rows, int Vectors>
-HWY_NOINLINE void multiply_tile(const Product& product, int64_t first, std::uintptr_t ahead,
-                                std::uintptr_t step) {
+HWY_INLINE void multiply_tile(const Product& product, int64_t first, Prefetcher& next) {
+  std::uintptr_t ahead = next.address;
+  const std::uintptr_t step = ahead < next.end ? 64 : 0;
   const Floats d;
   const Lanes last(product.columns - (Vectors - 1) * lanes);
   Vector sums[Rows][Vectors];
@@ -28,6 +33,7 @@ HWY_NOINLINE void multiply_tile(const Product& product, int64_t first, std::uint
       }
     }
   }
+  next.address = ahead;
 
   // A copy, which the stores cannot change.
   const Destination to = product.to.at(first, 0);
@@ -48,28 +54,33 @@ HWY_NOINLINE void multiply_tile(const Product& product, int64_t first, std::uint
   });
 }
 
+template <int Rows, int Vectors>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product& product, Range rows, Prefetcher& next) {
+  for (int64_t first = rows.begin; first < rows.end; first += Rows) {
+    multiply_tile<Rows, Vectors>(product, first, next);
+    finish_rows(product.to, first, Rows, product.columns);
+  }
+}
+
 template <int Vectors>
-HWY_FLATTEN void multiply_with(const Product& product) {
+void multiply_with(const Product& product) {
+  constexpr int most = most_rows(Vectors);
   static constexpr auto tiles = []<int... Rows>(std::integer_sequence<int, Rows...>) {
-    return std::array{multiply_tile<Rows + 1, Vectors>...};
-  }(std::make_integer_sequence<int, most_rows(Vectors)>());
-  constexpr int64_t line = 64;
+    return std::array{multiply_tiles<Rows + 1, Vectors>...};
+  }(std::make_integer_sequence<int, most>());
   int64_t terms = 0;
   for (const auto [begin, end] : product.runs) terms += end - begin;
   const int64_t panel_bytes = terms * Vectors * lanes * int64_t{sizeof(float)};
-  const auto next = std::bit_cast<std::uintptr_t>(product.panel) + panel_bytes;
+  const auto panel_end = std::bit_cast<std::uintptr_t>(product.panel) + panel_bytes;
+  Prefetcher next{panel_end, panel_end + panel_bytes};
 
   // Tiles of nearly equal height, since a low one keeps too few sums going.
-  const auto rows = std::ssize(product.starts);
-  const int64_t count = ceil_div(rows, most_rows(Vectors));
-  const int64_t height = rows / count;
-  const int64_t taller = rows % count;
-  for (int64_t tile = 0, first = 0; tile < count; ++tile) {
-    const int64_t own = height + (tile < taller ? 1 : 0);
-    const int64_t asked = std::min(tile * terms * line, panel_bytes);
-    tiles[own - 1](product, first, next + asked, asked < panel_bytes ? line : 0);
-    finish_rows(product.to, std::exchange(first, first + own), own, product.columns);
-  }
+  const auto rows = static_cast<int>(product.starts.size());
+  const int count = (rows + most - 1) / most;
+  const int height = (rows + count - 1) / count;
+  const int in_tall_tiles = (rows - count * (height - 1)) * height;
+  tiles[height - 1](product, {0, in_tall_tiles}, next);
+  if (in_tall_tiles < rows) tiles[height - 2](product, {in_tall_tiles, rows}, next);
 }
 
 void multiply(const Product& product) {
