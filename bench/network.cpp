@@ -73,7 +73,7 @@ void time_forward(const NetworkOptions& options, const Device& device, DType dty
   for (const Tensor& input : inputs[0]) types.push_back({input.shape(), input.dtype()});
   if (std::ranges::count(types, dtype, &TensorType::dtype) == 0) file.model->to(dtype);
   const nn::Executable network =
-      types.size() == 1 ? nn::compile(*file.model, device, types[0], options.compile)
+      types.size() == 1 ? nn::compile(std::move(file.model), device, types[0], options.compile)
                         : nn::compile(*file.model, device, options.compile).for_inputs(types);
   report(options, dtype, wall_time([&](int set) { network.forward_all(inputs[set]); }, device, 1),
          fmt::format(R"("workspace_bytes": {})", network.workspace_bytes()));

@@ -55,8 +55,9 @@ Tensor weighted_sum(const Tensors& outputs, const Tensors& dy) {
 }
 
 /// The outputs, and with `dy` the gradients too.
-nn::AllGradients compute(nn::Module& model, const Tensors& inputs, const Tensors& dy, DType dtype,
+nn::AllGradients compute(nn::AnyModule owned, const Tensors& inputs, const Tensors& dy, DType dtype,
                          const Options& options) {
+  nn::Module& model = *owned;
   if (inputs.empty()) return {{}, model.forward_all({}), {}, {}};
   const Device& device = inputs[0].device();
   const nn::CompileOptions compiling{.allow_tf32 = options.allow_tf32, .use_graph = false};
@@ -67,15 +68,17 @@ nn::AllGradients compute(nn::Module& model, const Tensors& inputs, const Tensors
   // Without a floating-point input to follow, a model computes in the type of its weights.
   if (!only_infers || std::ranges::count(types, dtype, &TensorType::dtype) == 0) model.to(dtype);
   if (only_infers || options.profile) {
+    std::optional<nn::Summary> summary;
+    if (options.profile) summary = nn::summarize_all(model, types);
+    nn::AnyModule given = only_infers ? std::move(owned) : nn::AnyModule(model);
     // The form for any inputs keeps a copy of the weights, which one input can do without.
-    const nn::Executable compiled = types.size() == 1
-                                        ? nn::compile(model, device, types[0], compiling)
-                                        : nn::compile(model, device, compiling).for_inputs(types);
+    const nn::Executable compiled =
+        types.size() == 1 ? nn::compile(std::move(given), device, types[0], compiling)
+                          : nn::compile(std::move(given), device, compiling).for_inputs(types);
     results.outputs = compiled.forward_all(inputs);
-    if (options.profile) {
-      nn::Summary summary = nn::summarize_all(model, types);
-      summary.add_steps(compiled.profile_all(inputs));
-      print(summary, options);
+    if (summary) {
+      summary->add_steps(compiled.profile_all(inputs));
+      print(*summary, options);
     }
   }
   if (only_infers) return results;
@@ -130,7 +133,7 @@ void run(const Options& options) {
       indices = pooled.indices.to(Device());
     }
     if (!indices.defined() || !dy.empty() || options.profile || inputs.size() > 1)
-      results = compute(model, inputs, dy, dtype, options);
+      results = compute(std::move(file.model), inputs, dy, dtype, options);
   });
 
   // A result in another type than the one computed in was the model's own choice.

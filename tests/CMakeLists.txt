@@ -8,6 +8,7 @@ set(skipped 77)
 
 add_library(tarn_testing OBJECT support/main.cpp)
 target_include_directories(tarn_testing PUBLIC . ${PROJECT_SOURCE_DIR})
+target_include_directories(tarn_testing SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR})
 target_compile_definitions(tarn_testing PUBLIC
   TARN_SKIPPED=${skipped} DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_link_libraries(tarn_testing PUBLIC tarn::conformance doctest::doctest fmt::fmt OpenMP::OpenMP_CXX)
@@ -41,6 +42,7 @@ tarn_test_program(unit
   unit/losses_test.cpp
   unit/misuse_test.cpp
   unit/model_file_test.cpp
+  unit/onnx_file_test.cpp
   unit/pictures_test.cpp
   unit/pool_test.cpp
   unit/pre_padding_test.cpp
@@ -48,14 +50,14 @@ tarn_test_program(unit
   unit/summary_test.cpp
   unit/train_command_test.cpp
   unit/weights_test.cpp)
-set_source_files_properties(unit/cli_test.cpp unit/train_command_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_CLI="$<TARGET_FILE:tarn_cli>")
+set_source_files_properties(unit/cli_test.cpp unit/onnx_file_test.cpp unit/train_command_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_CLI="$<TARGET_FILE:tarn_cli>")
 add_custom_command(OUTPUT ps_AF/LC_NUMERIC COMMAND localedef -i ps_AF -f UTF-8 ./ps_AF)
 target_sources(tarn-unit-tests PRIVATE ps_AF/LC_NUMERIC)
 set_source_files_properties(unit/misuse_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_LOCALES="${CMAKE_CURRENT_BINARY_DIR}")
 add_dependencies(tarn-unit-tests tarn_cli)
 target_link_libraries(tarn-unit-tests PRIVATE Eigen3::Eigen)
 foreach(suite checkpoints cli compile configs data disk_cache files gradients graphs interop losses misuse
-    model_files pictures pooling pre_padding recipes summary train_command weights)
+    model_files onnx_files pictures pooling pre_padding recipes summary train_command weights)
   tarn_test(unit.${suite} unit reference --test-suite=${suite})
 endforeach()
 
@@ -64,6 +66,7 @@ tarn_test_program(device
   devices/convolution_test.cpp
   devices/graph_test.cpp
   devices/network_test.cpp
+  devices/onnx_test.cpp
   devices/optimizer_test.cpp
   devices/passes_test.cpp
   devices/pooling_test.cpp
@@ -71,6 +74,9 @@ tarn_test_program(device
   devices/tensor_test.cpp
   devices/threads_test.cpp
   devices/training_test.cpp)
+find_path(TARN_ONNX_TESTS test_add/model.onnx PATHS /usr/share/libonnx-testdata/data/node REQUIRED
+  DOC "The folder of ONNX's node tests")
+set_source_files_properties(devices/onnx_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_ONNX_TESTS="${TARN_ONNX_TESTS}")
 # Each suite is a test of its own, so that one which a backend cannot run shows as a skip.
 foreach(device cpu simd onednn reference cuda)
   foreach(suite tensors pooling networks huge)
@@ -81,6 +87,7 @@ endforeach()
 foreach(device cpu reference cuda)
   tarn_test(${device}.graphs device ${device} --test-suite=graphs)
   tarn_test(${device}.training device ${device} --test-suite=training)
+  tarn_test(${device}.onnx device ${device} --test-suite=onnx)
 endforeach()
 tarn_test(cpu.threads device cpu --test-suite=threads)
 # As on a processor that has no instructions for 16-bit types.

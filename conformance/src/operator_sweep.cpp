@@ -207,10 +207,72 @@ Report check_operator(const Device& device, std::uint64_t seed) {
   return report;
 }
 
+/// Larger than `random_layer`'s, so that fast algorithms are chosen, and on parts of wider tensors.
+FrozenConvolution random_frozen(Dice& dice) {
+  FrozenConvolution op{random_layer(DType::f32, dice), {}, {}};
+  Convolution& pass = op.layer.convolution;
+  if (pass.groups == 1 && pass.rank > 1 && dice.one_in(2)) {
+    pass.in_channels = dice.pick({5, 16, 40, 140});
+    pass.out_channels = dice.pick({7, 32, 72});
+    for (Axis& axis : std::span(pass.axes).last(2))
+      axis = Axis::sliding({.input = dice.between(3, pass.rank == 3 ? 9 : 22),
+                            .kernel = 3,
+                            .before = dice.between(0, 2),
+                            .after = dice.between(0, 2)});
+  }
+  const auto strides = [&](TensorType whole, MemoryFormat format) {
+    whole.format = format;
+    whole.shape[1] += dice.pick({0, 0, 5});
+    return whole.strides();
+  };
+  op.x_strides = strides(
+      pass.x(), dice.one_in(4) ? MemoryFormat::channels_first : MemoryFormat::channels_last);
+  op.y_strides = strides(pass.y(), MemoryFormat::channels_last);
+  pass.format = MemoryFormat::channels_last;
+  pass.free_format = false;
+  return op;
+}
+
+Report check_frozen(const Device& device, std::uint64_t seed) {
+  Report report;
+  Dice dice(seed);
+  const FrozenConvolution op = random_frozen(dice);
+  // No backend has to take it, so that is no skip.
+  if (!std::holds_alternative<Plan>(device.try_plan(op))) return report;
+  const std::optional<Plan> plan = plan_or_skip(device, op, dice, report);
+  if (!plan) return report;
+  const Convolution& pass = op.layer.convolution;
+  const auto view = [](const Tensor& flat, const Shape& shape, const Shape& strides) {
+    return Tensor::borrow_strided(flat.raw_data(), shape, strides, flat.dtype(), reference());
+  };
+  Tensors inputs;
+  for (const TensorType& type : plan->inputs())
+    inputs.push_back(plain_values(inputs.size() == 1 ? pass.weight() : type, dice));
+  Tensors dense = inputs;
+  dense[0] = view(inputs[0], pass.x().shape, op.x_strides).to(pass.format);
+  // What lies between the view's elements must stay as it was.
+  const Tensor old = plain_values(plan->outputs()[0], dice);
+  const Tensor expected = old.to(DType::f64);
+  view(expected, pass.y().shape, op.y_strides)
+      .copy_from(expected_of(op.layer, dense, inputs.back())[0]);
+
+  inputs[1] = plan->pack(inputs[1].to(device));
+  const Trial trial(device, *plan, inputs, dice, old);
+  record(
+      report, *plan, seed,
+      {trial.damage, mismatch("the output", trial.outputs[0], expected,
+                              maximum(magnitudes(expected), 1), allowed_error(pass, DType::f32))});
+  return report;
+}
+
 }  // namespace
 
 Report sweep_layers(const Device& device, const Sweep& sweep) {
-  return run_cases(sweep, [&](std::uint64_t seed) { return check_operator(device, seed); });
+  return run_cases(sweep, [&](std::uint64_t seed) {
+    Report report = check_operator(device, seed);
+    if (seed % 3 == 0) report += check_frozen(device, seed);
+    return report;
+  });
 }
 
 }  // namespace tarn::conformance

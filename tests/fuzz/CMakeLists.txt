@@ -1,4 +1,4 @@
-foreach(reader checkpoint idx model npy safetensors)
+foreach(reader checkpoint idx model npy onnx safetensors)
   add_executable(fuzz-${reader} ${reader}.cpp)
   target_link_libraries(fuzz-${reader} PRIVATE tarn)
   target_link_options(fuzz-${reader} PRIVATE -fsanitize=fuzzer)

@@ -1,2 +1,2 @@
-tarn_test_program(simd targets_test.cpp)
+tarn_test_program(simd products_test.cpp targets_test.cpp)
 tarn_test(simd.targets simd simd)

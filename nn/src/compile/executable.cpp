@@ -34,15 +34,23 @@ bool reads_inputs(const Module& model) {
   return std::ranges::any_of(model.declared_inputs(), &DeclaredInput::is_read);
 }
 
-Code code_for(const Module& model, const Device& device, const Types& inputs,
-              const BuildOptions& options, const Particulars& particulars = {}) {
-  if (options.with_values) require_all_weights(model);
-  TracedModel traced(model, inputs, device, options.with_values, particulars.gaps,
-                     particulars.read);
+tarn::Graph graph_for(const Module& model, const Device& device, const Types& inputs,
+                      bool with_values, const Particulars& particulars = {}) {
+  if (with_values) {
+    require_all_weights(model);
+    // Weights may still be on their way on one stream, and the result serves every stream.
+    device.synchronize();
+  }
+  TracedModel traced(model, inputs, device, with_values, particulars.gaps, particulars.read);
   if (traced.error) std::rethrow_exception(traced.error);
+  return std::move(traced.graph);
+}
+
+Code code_for(tarn::Graph graph, const Device& device, const Types& inputs,
+              const BuildOptions& options) {
   std::vector<Shape> strides;
   for (const TensorType& type : inputs) strides.push_back(type.strides());
-  return build(std::move(traced.graph), strides, device, options);
+  return build(std::move(graph), strides, device, options);
 }
 
 std::vector<Step> steps_of(const Code& code) {
@@ -83,22 +91,20 @@ struct Executable::State {
   std::unique_ptr<const Program> program;
   std::unique_ptr<Source> source;
 
-  static Executable fixed(const Module& model, const Device& device, const Types& inputs,
-                          const CompileOptions& options, SharedConstants* shared,
-                          const Particulars& particulars = {}) {
-    // Weights may still be on their way on one stream, and the result serves every stream.
-    device.synchronize();
+  static Executable fixed(tarn::Graph graph, const Device& device, const Types& inputs,
+                          const CompileOptions& options, SharedConstants* shared = nullptr) {
     BuildOptions building = build_options(options);
     building.shared = shared;
     auto program =
-        std::make_unique<const Program>(code_for(model, device, inputs, building, particulars));
+        std::make_unique<const Program>(code_for(std::move(graph), device, inputs, building));
     return Executable(
         std::make_shared<const State>(State{device, inputs, std::move(program), nullptr}));
   }
 
   Executable from_source(const Types& types, const Particulars& particulars) const {
     return source->compiled.get(std::pair(types, particulars.key()), [&] {
-      return fixed(*source->model, device, types, source->options, &source->constants, particulars);
+      return fixed(graph_for(*source->model, device, types, true, particulars), device, types,
+                   source->options, &source->constants);
     });
   }
 
@@ -181,8 +187,20 @@ int64_t Executable::workspace_bytes() const { return state().fixed_program().cod
 Executable compile(WholeModel model, const Device& device, const TensorType& input,
                    const CompileOptions& options) {
   if (reads_inputs(model.model)) return compile(AnyModule(model.model), device, options);
-  return Executable::State::fixed(model.model, device, {input}, options, nullptr);
+  return Executable::State::fixed(graph_for(model.model, device, {input}, true), device, {input},
+                                  options);
 }
+
+template <std::same_as<AnyModule> Owned>
+Executable compile(Owned model, const Device& device, const TensorType& input,
+                   const CompileOptions& options) {
+  if (reads_inputs(*model)) return compile(std::move(model), device, options);
+  // From here on, only the graph holds the weights.
+  tarn::Graph graph = graph_for(*AnyModule(std::move(model)), device, {input}, true);
+  return Executable::State::fixed(std::move(graph), device, {input}, options);
+}
+
+template Executable compile(AnyModule, const Device&, const TensorType&, const CompileOptions&);
 
 template <class>
 Executable compile(AnyModule model, const Device& device, const CompileOptions& options) {
@@ -209,7 +227,8 @@ std::vector<Step> plan_steps_all(WholeModel model, const Device& device, const T
                                  const CompileOptions& options) {
   BuildOptions building = build_options(options);
   building.with_values = false;
-  return steps_of(code_for(model.model, device, inputs, building));
+  return steps_of(
+      code_for(graph_for(model.model, device, inputs, false), device, inputs, building));
 }
 
 }  // namespace tarn::nn

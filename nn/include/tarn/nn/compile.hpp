@@ -60,6 +60,12 @@ class Executable {
 Executable compile(WholeModel model, const Device& device, const TensorType& input,
                    const CompileOptions& options = {});
 
+/// Likewise for a model that it may keep. Given the only copy, as in `compile(load_onnx(path),
+/// ...)`, it frees each weight once that is packed, which nearly halves the peak of memory.
+template <std::same_as<AnyModule> Owned>
+Executable compile(Owned model, const Device& device, const TensorType& input,
+                   const CompileOptions& options = {});
+
 /// For any number of inputs, of any size. It compiles again for each new set of types, keeps the 32
 /// that were used last, and shares packed weights between them. Being a template, it yields to the
 /// function above where braces could mean either.
