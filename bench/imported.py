@@ -1,6 +1,7 @@
 """Times ONNX models on the CPU in Tarn, ONNX Runtime and OpenVINO, with the same threads.
 
-tests/pytorch/onnx_zoo.py writes the files. Each time is the best of several medians, taken in turns.
+tests/pytorch/onnx_zoo.py writes the files. Each time is the best of several medians, taken in
+turns.
 """
 
 import argparse

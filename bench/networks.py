@@ -1,104 +1,83 @@
-"""Times compiled ResNets beside eager PyTorch in its better layout, and on the CPU ONNX Runtime.
+"""Times compiled networks on a GPU in f16, beside torch.compile with frozen weights.
 
-Needs torchvision. Each time is the best of several medians, taken in turns, of calls that wait for
-their result. Neither side uses TF32, and PyTorch has cudnn.benchmark on.
+Needs torchvision and onnx. Tarn runs each network from configs/, and as PyTorch's exporter writes
+it. Each time is the best of several medians, taken in turns, of calls that wait for their result.
 """
 
 import argparse
-import io
-import itertools
 import json
+import statistics
 import subprocess
 import sys
+import tempfile
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import peers
 import report
 import torch
+import torch._inductor.config
 import torchvision
 
 ROOT = Path(__file__).resolve().parent.parent
+NETWORKS = ["resnet50", "mobilenet_v2", "efficientnet_b0", "convnext_tiny", "vit_b_16"]
 
 
-def time_tarn(options: argparse.Namespace, name: str, batch: int, dtype: str) -> float:
-    command = [
-        options.bench,
-        "--model",
-        ROOT / f"configs/{name}.json",
-        "--backend",
-        options.backend,
-    ]
-    run = subprocess.run(
-        [*command, "--batch", str(batch), "--dtypes", dtype], check=True, stdout=subprocess.PIPE
-    )
-    return float(json.loads(run.stdout)["us"])
-
-
-def time_torch(model: torch.nn.Module, x: torch.Tensor, layout: torch.memory_format) -> float:
-    model = model.to(x.device, x.dtype, memory_format=layout)
-    inputs = [torch.rand_like(x, memory_format=layout) for _ in range(peers.ROTATION)]
-    with torch.inference_mode():
-        return peers.wall_time(lambda turn: model(inputs[turn]), x.device.type)
-
-
-def time_onnxruntime(model: torch.nn.Module, x: torch.Tensor) -> float:
-    exported = io.BytesIO()
-    torch.onnx.export(model, (x,), exported, input_names=["x"], dynamo=False)
-    session = peers.onnx_session(exported.getvalue())
-    return peers.wall_time(lambda _: session.run(None, {"x": x.numpy()}), "cpu")
-
-
-def measure(options: argparse.Namespace, name: str, batch: int, dtype: str) -> list[str]:
+def serve(name: str, batch: int, exported: Path, pipe: Connection) -> None:
+    """Compiles beside the other jobs, and then times a call for each message."""
+    torch.backends.cudnn.benchmark = True
+    torch._inductor.config.freezing = True
     model = getattr(torchvision.models, name)().eval()
-    x = torch.rand(batch, 3, 224, 224, dtype=peers.DTYPES[dtype], device=options.backend)
-    rounds = [
-        [
-            time_tarn(options, name, batch, dtype),
-            time_torch(model, x, torch.contiguous_format),
-            time_torch(model, x, torch.channels_last),
-        ]
-        + ([time_onnxruntime(model, x)] if options.backend == "cpu" else [])
-        for _ in range(options.rounds)
-    ]
-    times = [min(each) for each in zip(*rounds, strict=True)]
-    row = [
-        name,
-        str(batch),
-        dtype,
-        f"{min(times[1:3]) / times[0]:.2f}",
-        *(f"{time / 1000:.2f}" for time in times),
-    ]
-    print(*row, file=sys.stderr)
-    return row
+    example = (torch.rand(batch, 3, 224, 224),)
+    torch.onnx.export(model, example, exported, dynamo=True, verbose=False)
+    last = torch.channels_last
+    compiled = torch.compile(
+        model.to("cuda", torch.half, memory_format=last), mode="reduce-overhead"
+    )
+    inputs = [example[0].to("cuda", torch.half, memory_format=last) for _ in range(peers.ROTATION)]
+    with torch.no_grad():
+        for x in inputs:
+            compiled(x)
+        pipe.send(None)
+        while pipe.recv():
+            pipe.send(peers.wall_time(lambda turn: compiled(inputs[turn]), "cuda"))
+
+
+def time_tarn(options: argparse.Namespace, path: Path, batch: int) -> float:
+    command = [options.bench, "--model", path, "--batch", str(batch)]
+    command += ["--backend", "cuda", "--dtypes", "f16"]
+    return float(json.loads(subprocess.check_output(command))["us"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--bench", default=ROOT / "build/bin/tarn-bench")
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
-    on_cpu = options.backend == "cpu"
-    cases = itertools.product(
-        ["resnet18", "resnet50"], [1, 16 if on_cpu else 64], ["f32"] if on_cpu else ["f32", "f16"]
-    )
-    head = [
-        "model",
-        "batch",
-        "type",
-        "speed-up over PyTorch",
-        "Tarn ms",
-        "PyTorch first ms",
-        "PyTorch last ms",
-    ]
-    print(
-        report.table(
-            head + ["ONNX Runtime ms"] * on_cpu, [measure(options, *case) for case in cases]
-        )
-    )
+    rows, gains = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = [(name, n, Path(folder, f"{name}{n}.onnx")) for name in NETWORKS for n in (1, 64)]
+        pipes = [peers.served(serve, *job) for job in jobs]
+        for pipe in pipes:
+            pipe.recv()
+        for (name, batch, exported), pipe in zip(jobs, pipes, strict=True):
+            rounds = []
+            for _ in range(options.rounds):
+                paths = (ROOT / f"configs/{name}.json", exported)
+                ours = [time_tarn(options, path, batch) for path in paths]
+                pipe.send(True)
+                rounds.append([*ours, pipe.recv()])
+            pipe.send(False)
+            times = [min(each) for each in zip(*rounds, strict=True)]
+            gains.append([times[2] / each for each in times[:2]])
+            rows.append([name, str(batch), f"{gains[-1][0]:.2f}"])
+            rows[-1] += [f"{each / 1000:.2f}" for each in times]
+            print(*rows[-1], file=sys.stderr)
+    head = ["model", "batch", "speed-up", "Tarn ms", "imported, ms", "torch.compile ms"]
+    print(report.table(head, rows))
+    own, imported = map(statistics.geometric_mean, zip(*gains, strict=True))
+    print(f"Geometric mean: {own:.2f}, and imported {imported:.2f}")
 
 
 if __name__ == "__main__":

@@ -3,10 +3,12 @@
 import functools
 import itertools
 import math
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
@@ -56,6 +58,14 @@ def wall_time(call: Call, device: str, calls_per_round: int = 1) -> float:
     while len(times) < 9 or time.perf_counter() < end:
         times.append(one_round())
     return statistics.median(times)
+
+
+def served(serve: Callable[..., None], *arguments: Any) -> Connection:
+    """Starts `serve(*arguments, pipe)` in a process of its own, and returns the other end."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    context.Process(target=serve, args=(*arguments, theirs)).start()
+    return ours
 
 
 def graph_time(call: Call) -> float:

@@ -7,7 +7,6 @@ may use kernels that are not deterministic, and waits for the GPU only after fiv
 
 import argparse
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -131,11 +130,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
 
-    context = multiprocessing.get_context("spawn")
-    pipes: dict[str, Connection] = {}
-    for job in options.jobs or JOBS[options.backend]:
-        pipes[job], theirs = context.Pipe()
-        context.Process(target=serve, args=(job, options.backend, theirs)).start()
+    jobs = options.jobs or JOBS[options.backend]
+    pipes = {job: peers.served(serve, job, options.backend) for job in jobs}
     for pipe in pipes.values():
         pipe.send(None)
         pipe.recv()

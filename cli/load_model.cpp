@@ -14,6 +14,7 @@ nn::ModelFile load_model(const Options& options) {
   take(&nn::PictureSettings::mean);
   take(&nn::PictureSettings::std);
   file.picture.interpolation = options.interpolation.value_or(file.picture.interpolation);
+  file.picture.arrays |= options.picture != nn::PictureSettings();
   return file;
 }
 

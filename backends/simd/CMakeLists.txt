@@ -4,7 +4,7 @@ target_sources(tarn PRIVATE
   backend.cpp design.cpp job.cpp kernels.cpp line.cpp scatter.cpp scatter_plan.cpp tiling.cpp
   gather.cpp fused/access.cpp fused/arithmetic.cpp fused/interpreter.cpp fused/schedule.cpp
   products/activations.cpp products/batched.cpp products/depthwise.cpp products/direct.cpp products/kernels.cpp
-  products/panels.cpp products/products.cpp products/winograd.cpp)
+  products/panels.cpp products/products.cpp products/tiled_weight.cpp products/winograd.cpp)
 tarn_link_private(hwy::hwy)
 
 # The kernels are unrolled by hand, so -O3 would only lengthen the build.

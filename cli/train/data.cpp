@@ -121,7 +121,7 @@ std::shared_ptr<const nn::Dataset> Data::read_folder(const DataPaths& paths, con
   if (sized.picture != use.file.picture) {
     remarks_.push_back(fmt::format(
         R"(Pictures are brought to one size. For `tarn run` to do the same, give the model file's )"
-        R"("picture" the key "{}": [{}, {}].)",
+        R"("picture" the key "{0}": [{1}, {2}], or pass --{0} {1},{2}.)",
         sized.picture.crop.empty() ? "resize" : "crop", shape[2], shape[3]));
   }
   return folder;

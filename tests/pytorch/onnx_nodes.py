@@ -20,8 +20,12 @@ from onnx.backend.test.case.node import collect_testcases
 ROOT = Path(__file__).resolve().parents[2]
 TYPES = ("float16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool")
 # ONNX Runtime contradicts these tests in some releases of onnx, and Tarn follows it.
-DISPUTED = """resize_downsample_scales_(linear|cubic)_align_corners maxunpool_export_with_output_shape
-attention_.*qk_matmul_softcap averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"""
+DISPUTED = (
+    "resize_downsample_scales_(linear|cubic)_align_corners",
+    "maxunpool_export_with_output_shape",
+    "attention_.*qk_matmul_softcap",
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+)
 
 
 def as_array(value):
@@ -58,7 +62,9 @@ def outcome(options, known, case):
             command += ["--output", f"y{i}.npy"]
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         is_ours = has_types and all(node.op_type in known for node in case.model.graph.node)
-        if run.returncode == 3 and (not is_ours or re.search("expanded|training_dropout", case.name)):
+        if run.returncode == 3 and (
+            not is_ours or re.search("expanded|training_dropout", case.name)
+        ):
             return "refused"
         if run.returncode != 0:
             return f"exit {run.returncode}: {run.stderr.strip()}"
@@ -86,7 +92,7 @@ def main():
         for case, result in zip(cases, results, strict=True):
             if result not in ("passed", "refused"):
                 print(f"{case.name}: {result}", flush=True)
-                is_disputed = re.fullmatch(f"test_({'|'.join(DISPUTED.split())})", case.name)
+                is_disputed = re.fullmatch(f"test_({'|'.join(DISPUTED)})", case.name)
                 result = "disputed" if is_disputed and "differ" in result else "failed"
             counts[result] += 1
     print(f"onnx {onnx.__version__}:", ", ".join(f"{n} {what}" for what, n in counts.items()))

@@ -46,13 +46,12 @@ TIMED = {
     "audio": (MODELS["audio"], (1, 8000)),
 }
 
+CLASSIFIERS = """alexnet convnext_tiny efficientnet_v2_s maxvit_t mnasnet0_5 resnet50
+resnext50_32x4d swin_t swin_v2_t vgg11_bn vit_b_32 wide_resnet50_2"""
+
 # One of every other family in torchvision.
 OTHERS = {
-    **{
-        name: vision(name)
-        for name in """alexnet convnext_tiny efficientnet_v2_s maxvit_t mnasnet0_5 resnet50
-        resnext50_32x4d swin_t swin_v2_t vgg11_bn vit_b_32 wide_resnet50_2""".split()
-    },
+    **{name: vision(name) for name in CLASSIFIERS.split()},
     "googlenet": vision("googlenet", init_weights=False),
     "inception_v3": vision("inception_v3", (3, 299, 299), init_weights=False),
     "deeplabv3": segmenter("deeplabv3_mobilenet_v3_large", PICTURE),

@@ -16,14 +16,20 @@ std::string kernels_of(nn::Module& model, const Shape& shape) {
   const Tensor x = Tensor::random(shape).to(MemoryFormat::channels_last);
   const nn::Executable compiled = nn::compile(model, device(), x.type());
   const Device exact("reference");
-  CHECK(distance(compiled.forward(x), nn::compile(model, exact, x.type()).forward(x.to(exact))) < 2e-5);
+  CHECK(distance(compiled.forward(x), nn::compile(model, exact, x.type()).forward(x.to(exact))) <
+        2e-5);
   std::string names;
-  for (const nn::Step& step : compiled.steps()) names += step.kernel.substr(step.kernel.find(':') + 1) + ";";
+  for (const nn::Step& step : compiled.steps())
+    names += step.kernel.substr(step.kernel.find(':') + 1) + ";";
   return names;
 }
 
 nn::Conv2dConfig conv(int64_t in, int64_t out, int64_t kernel, int64_t groups = 1) {
-  return {.in_channels = in, .out_channels = out, .kernel_size = kernel, .padding = kernel / 2, .groups = groups};
+  return {.in_channels = in,
+          .out_channels = out,
+          .kernel_size = kernel,
+          .padding = kernel / 2,
+          .groups = groups};
 }
 
 /// Each layer reads all the results before it, as in DenseNet.
@@ -75,6 +81,23 @@ TEST_CASE("Winograd's tiles are used where they pay") {
   CHECK(kernels_of(wide, {1, 32, 2, 2}) == "direct;");
   auto stem = conv(3, 32, 3).init();
   CHECK(kernels_of(stem, {1, 3, 30, 27}) == "direct;");
+}
+
+TEST_CASE("a NaN or an infinity reaches only the cells whose windows hold it") {
+  for (const Shape& shape : {Shape{2, 40, 30, 27}, {1, 40, 6, 6}, {1, 40, 3, 13, 16}}) {
+    nn::AnyModule layer = conv(40, 72, 3).init();
+    if (shape.rank() == 5)
+      layer =
+          nn::Conv3dConfig{.in_channels = 40, .out_channels = 72, .kernel_size = 3, .padding = 1}
+              .init();
+    nn::randomize_weights(*layer, 1);
+    const Tensor x = Tensor::random(shape);
+    x.data<float>()[7] = NAN;
+    x.data<float>()[x.shape().elements() - 2] = INFINITY;
+    const Device exact("reference");
+    CHECK(distance(nn::compile(layer, device(), x.type()).forward(x),
+                   nn::compile(layer, exact, x.type()).forward(x.to(exact))) < 2e-5);
+  }
 }
 
 TEST_CASE("a concatenation that grows is built in place") {

@@ -80,8 +80,9 @@ inline constexpr std::array<float, 5> points_for_4{0, 0.625, -0.625, 1.5, -1.5};
 struct TileLoops {
   /// `cells` are row-major.
   void (*from_input)(const float* const* cells, int64_t channels, float* to, int64_t pitch);
-  /// Writes `rows` lines of `columns` cells, which begin `width` cells apart.
-  void (*to_output)(const float* from, int64_t pitch, int64_t channels, const Destination& to,
+  /// Writes `rows` lines of `columns` cells, which begin `width` cells apart. False if a sum was
+  /// not finite.
+  bool (*to_output)(const float* from, int64_t pitch, int64_t channels, const Destination& to,
                     int64_t width, int rows, int columns);
 };
 

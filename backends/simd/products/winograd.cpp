@@ -1,7 +1,9 @@
 // Each tile of the input is transformed, so that every cell of it takes one matrix product, and the
 // results are transformed back. A window's depth, in 3-D, only adds terms to those products.
 
-#include "backends/simd/products/layer.hpp"
+#include <atomic>
+
+#include "backends/simd/products/tiled_weight.hpp"
 
 namespace tarn::simd {
 namespace {
@@ -23,6 +25,7 @@ struct Tiling {
   const TileLoops& loops() const {
     return side == 2 ? layer.products.tiles_of_2 : layer.products.tiles_of_4;
   }
+  TiledWeight weight() const { return {layer, side}; }
   /// From cell to cell of a block's transformed tiles. The gap spreads them over the cache's sets.
   static int64_t pitch(int64_t block, int64_t each) { return round_up(block * each, 32) + 16; }
 
@@ -50,13 +53,13 @@ struct Tiling {
     }
   }
 
-  void to_output(const float* sums, int64_t cell_pitch, int64_t tile, int64_t panel,
+  bool to_output(const float* sums, int64_t cell_pitch, int64_t tile, int64_t panel,
                  const Destination& to) const {
     const int64_t height = layer.op.axes[1].output;
     const int64_t width = layer.op.axes[2].output;
     const int64_t top = tile / across % down * side;
     const int64_t left = tile % across * side;
-    loops().to_output(
+    return loops().to_output(
         sums, cell_pitch, panels.columns_of(panel),
         to.at((tile / across / down * height + top) * width + left, panel * panels.width), width,
         static_cast<int>(std::min(side, height - top)),
@@ -82,41 +85,16 @@ int64_t cycles_of(const Tiling& tiling) {
          tiling.tiles * tiling.cells * (vectors * for_each_vector + 4);
 }
 
-/// The rows that take three weights to their polynomial's values at the points and at infinity,
-/// divided by the products of those points' distances to the others.
-std::vector<std::array<float, 3>> weight_transform(std::span<const float> points) {
-  std::vector<std::array<float, 3>> rows;
-  for (const float point : points) {
-    float distances = 1;
-    for (const float other : points) distances *= other != point ? point - other : 1;
-    rows.push_back({1 / distances, point / distances, point * point / distances});
-  }
-  rows.push_back({0, 0, 1});
-  return rows;
-}
-
-/// To `[cell][depth][channel][column]`.
-void pack_panel(const Tiling& tiling, const float* weight, int64_t panel, float* to) {
-  const Layer& layer = tiling.layer;
-  const Panels direct(layer.products, layer.op.out_channels, layer.taps() * layer.op.in_channels);
-  const int64_t each = layer.op.in_channels * direct.pitch_of(panel);
-  std::vector<float> taps(layer.taps() * each);
-  direct.pack(weight, layer.taps(), panel, taps.data());
-  const auto rows =
-      tiling.side == 2 ? weight_transform(points_for_2) : weight_transform(points_for_4);
-  const auto combine = [&](const std::array<float, 3>& row, const float* from, int64_t count,
-                           float* into) {
-    for (int64_t i = 0; i < count; ++i)
-      into[i] = row[0] * from[i] + row[1] * from[count + i] + row[2] * from[2 * count + i];
-  };
-  std::vector<float> half(3 * each);
-  for (int64_t z = 0; z < tiling.depth; ++z) {
-    for (int64_t y = 0; y < tiling.size; ++y) {
-      combine(rows[y], taps.data() + z * 9 * each, 3 * each, half.data());
-      for (int64_t x = 0; x < tiling.size; ++x)
-        combine(rows[x], half.data(), each, to + ((y * tiling.size + x) * tiling.depth + z) * each);
-    }
-  }
+/// A tile would spread a NaN or an infinity to all its cells. That is rare, so the layer then
+/// simply runs again without tiles.
+void run_directly(const Tiling& tiling, Buffers buffers) {
+  const Kernel direct = direct_kernel(tiling.layer);
+  std::vector<std::byte> scratch(direct.scratch_bytes);
+  const std::vector<float> weight =
+      tiling.weight().unpacked(static_cast<const float*>(buffers.in[1]));
+  buffers.in[1] = weight.data();
+  buffers.scratch = scratch.data();
+  direct.run(buffers);
 }
 
 Kernel kernel_for(const Tiling& tiling) {
@@ -142,6 +120,7 @@ Kernel kernel_for(const Tiling& tiling) {
 
   const auto run = [=, zeros = std::vector<float>(tiling.channels)](const Buffers& buffers) {
     const Destination to = tiling.layer.destination(buffers);
+    std::atomic<bool> is_finite = true;
     const auto transform = [&](Range tiles, std::byte* scratch) {
       for (int64_t tile = tiles.begin; tile < tiles.end; ++tile)
         tiling.from_input(static_cast<const float*>(buffers.in[0]), zeros.data(), tile,
@@ -161,16 +140,17 @@ Kernel kernel_for(const Tiling& tiling) {
                         pitch,
                         {sums + cell * out_pitch, pitch}});
       }
-      for (int64_t tile = tiles.begin; tile < tiles.end; ++tile)
-        tiling.to_output(sums + (tile - tiles.begin) * pitch, out_pitch, tile, panel, to);
+      for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
+        if (!tiling.to_output(sums + (tile - tiles.begin) * pitch, out_pitch, tile, panel, to))
+          is_finite = false;
+      }
     });
+    if (!is_finite) run_directly(tiling, buffers);
   };
   return {.name = "winograd " + std::to_string(tiling.side),
           .run = run,
           .scratch_bytes = blocks.team.scratch_bytes(),
-          .pack = panels.packer([tiling](const float* weight, int64_t panel, float* to) {
-            pack_panel(tiling, weight, panel, to);
-          }),
+          .pack = panels.packer(std::bind_front(&TiledWeight::pack, tiling.weight())),
           .packed_bytes = panels.bytes()};
 }
 

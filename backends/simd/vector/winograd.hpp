@@ -85,10 +85,11 @@ HWY_FLATTEN void tile_from_input(const float* const* cells, int64_t channels, fl
 }
 
 template <int Side>
-HWY_FLATTEN void tile_to_output(const float* from, int64_t pitch, int64_t channels,
+HWY_FLATTEN bool tile_to_output(const float* from, int64_t pitch, int64_t channels,
                                 const Destination& given, int64_t width, int rows, int columns) {
   constexpr int size = Side + 2;
   const Destination to = given;
+  Vector probe = hn::Zero(Floats());
   each_channel_vector(channels, [&](int64_t channel, const Lanes& own) HWY_ATTR {
     const Vector bias = own.load_if(to.bias, channel);
     both_ways<size, Side>(
@@ -99,6 +100,7 @@ HWY_FLATTEN void tile_to_output(const float* from, int64_t pitch, int64_t channe
         [&](int row, int column, Vector sum) HWY_ATTR {
           if (row >= rows || column >= columns) return;
           const int64_t cell = row * width + column;
+          probe = scaled_sum(0, sum, probe);
           sum = hn::Add(sum, bias);
           if (to.addend != nullptr)
             sum = hn::Add(sum, own.load(to.addend + cell * to.addend_pitch + channel));
@@ -106,4 +108,5 @@ HWY_FLATTEN void tile_to_output(const float* from, int64_t pitch, int64_t channe
         });
   });
   for (int row = 0; row < rows; ++row) finish_rows(to, row * width, columns, channels);
+  return hn::AllFalse(Floats(), hn::IsNaN(probe));
 }

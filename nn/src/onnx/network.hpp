@@ -16,18 +16,8 @@ inline constexpr Id absent = 0;
 using Attribute =
     std::variant<std::monostate, int64_t, double, std::string, Shape, std::vector<double>>;
 
-struct Node;
+struct Graph;
 struct Operator;
-
-struct Graph {
-  std::vector<Id> inputs{};
-  std::vector<Id> outputs{};
-  /// Each after those whose values it reads.
-  std::vector<Node> nodes{};
-
-  /// Its nodes, with those of inner graphs.
-  int64_t size() const;
-};
 
 /// A module of the program that the model was exported from.
 struct Scope {
@@ -47,10 +37,20 @@ struct Node {
   /// Those that the file gives. An attribute that is a tensor is one more input instead.
   std::map<std::string, Attribute, std::less<>> attributes{};
   /// An If's two branches, a Loop's body, or the nodes that a recognised layer stands for.
-  std::vector<Graph> graphs{};
+  std::vector<Graph> graphs;
 
   /// Its inputs, and all that the nodes and the outputs of its graphs read.
   std::vector<Id> reads() const;
+};
+
+struct Graph {
+  std::vector<Id> inputs{};
+  std::vector<Id> outputs{};
+  /// Each after those whose values it reads.
+  std::vector<Node> nodes{};
+
+  /// Its nodes, with those of inner graphs.
+  int64_t size() const;
 };
 
 /// What is known of a value before the model runs.

@@ -34,7 +34,7 @@ constexpr int tensor_name = 8;
 
 constexpr int deepest_nesting = 32;
 constexpr std::size_t most_values = 4 * most_entries;
-constexpr std::size_t most_function_bytes = std::size_t{128} << 20;
+constexpr std::size_t most_function_bytes = std::size_t{64} << 20;
 
 using Attributes = std::map<std::string_view, Message>;
 
@@ -180,7 +180,9 @@ class Reader {
     if (message.text(node::op).empty()) throw InvalidArgument("a node has no operator");
     const std::string name =
         full_name(message.text(node::domain), message.text(node::op), message.text(node::overload));
-    Node own{find_operator(name), context.opset, context.path};
+    Node own{find_operator(name), context.opset, context.path, {}, {}, {}, {}};
+    for (const Scope& scope : context.path)
+      spend(sizeof scope + scope.name.size() + scope.type.size());
     std::ranges::move(path_of(message), std::back_inserter(own.path));
     for (const auto input : message.texts(node::inputs)) own.inputs.push_back(context.find(input));
     for (const auto made : message.texts(node::outputs)) own.outputs.push_back(context.find(made));
@@ -269,7 +271,6 @@ class Reader {
     context.opset = opset_among(body.messages(function::opsets), caller.opset);
     context.arguments = &arguments;
     context.path.push_back({call.path.back().name, std::string(body.text(function::name))});
-    for (const Scope& scope : context.path) spend(scope.name.size() * body.size() / 8);
 
     const auto inputs = body.texts(function::inputs);
     const auto outputs = body.texts(function::outputs);
@@ -284,7 +285,9 @@ class Reader {
                       context.opset,
                       call.path,
                       {context.find(outputs[i])},
-                      {call.outputs[i]}});
+                      {call.outputs[i]},
+                      {},
+                      {}});
   }
 
   Files files_;

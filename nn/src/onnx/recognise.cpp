@@ -135,7 +135,7 @@ void recognise_layers(Network& network) {
       const std::optional<Match> match =
           last.op != nullptr ? matcher.find(pattern, last) : std::nullopt;
       if (!match) continue;
-      Node layer{&op, last.opset, last.path, {}, {last.outputs[0]}};
+      Node layer{&op, last.opset, last.path, {}, {last.outputs[0]}, {}, {}};
       if (layer.path.size() > 1) layer.path.back().name = op.name;
       if (last.op->name == op.name) layer.attributes = last.attributes;
       for (const char letter : inputs)
