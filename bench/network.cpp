@@ -24,7 +24,8 @@ std::vector<Shape> batch_shapes(const nn::ModelFile& file, const NetworkOptions&
   if (shapes.empty() || shapes[0].empty())
     throw InvalidArgument("the model file fixes no input_shape; pass --sample-shape");
   for (Shape& shape : shapes) {
-    if (!shape.empty()) shape[0] = options.batch;
+    if (!shape.empty())
+      shape[0] = options.batch.value_or(file.model->declared_inputs().empty() ? 1 : shape[0]);
   }
   return shapes;
 }
@@ -42,11 +43,12 @@ Tensors random_inputs(const nn::Module& model, const std::vector<Shape>& shapes,
   return inputs;
 }
 
-void report(const NetworkOptions& options, DType dtype, double microseconds,
+void report(const NetworkOptions& options, const TensorType& input, double microseconds,
             const std::string& more) {
   fmt::print(R"({{"model": {}, "batch": {}, "dtype": "{}", "us": {:.1f}, {}}})"
              "\n",
-             json_string(options.model), options.batch, to_string(dtype), microseconds, more);
+             json_string(options.model), input.shape[0], to_string(input.dtype), microseconds,
+             more);
 }
 
 /// One for each row of scores, whose classes are along axis 1.
@@ -75,7 +77,8 @@ void time_forward(const NetworkOptions& options, const Device& device, DType dty
   const nn::Executable network =
       types.size() == 1 ? nn::compile(std::move(file.model), device, types[0], options.compile)
                         : nn::compile(*file.model, device, options.compile).for_inputs(types);
-  report(options, dtype, wall_time([&](int set) { network.forward_all(inputs[set]); }, device, 1),
+  report(options, {shapes[0], dtype},
+         wall_time([&](int set) { network.forward_all(inputs[set]); }, device, 1),
          fmt::format(R"("workspace_bytes": {})", network.workspace_bytes()));
 }
 
@@ -97,7 +100,7 @@ void time_training(const NetworkOptions& options, const Device& device, DType dt
       wall_time([&](int) { trainer.step(x, labels); }, device, device.backend().is_host() ? 1 : 5);
   const MemoryUse memory = device.memory_use();
   report(
-      options, dtype, microseconds,
+      options, {shape, dtype}, microseconds,
       fmt::format(
           R"("pass": "train", "first_step_s": {:.2f}, "workspace_bytes": {}, "memory_bytes": {})",
           first.count(), trainer.workspace_bytes(), memory.held + memory.cached));

@@ -6,7 +6,8 @@ namespace tarn::bench {
 
 struct NetworkOptions {
   std::string model;
-  int64_t batch = 1;
+  /// By default 1, or the one that the model is fixed to.
+  std::optional<int64_t> batch;
   /// Of each input, without the batch. By default it is the file's.
   std::vector<int64_t> sample_shape;
   nn::CompileOptions compile;

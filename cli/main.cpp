@@ -142,6 +142,8 @@ void add_recipe_options(CLI::App& command, TrainOptions& flags) {
   add("--momentum", flags.momentum, "SGD's momentum, or Adam's first beta");
   add("--weight-decay", flags.weight_decay, "By default 0.01 for adamw, and otherwise 0");
   add("--clip-norm", flags.clip_norm, "The largest norm of all gradients together");
+  add("--freeze", flags.frozen,
+      "A layer or a parameter that stays as it is; * stands for any text");
   add("--accumulate", flags.accumulate, "The steps that make one update");
   const std::string heading =
       add("--seed", flags.seed, "Of the first weights, the order, augmentation and dropout")

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <numeric>
 #include <tarn/arrange.hpp>
+#include <tarn/math.hpp>
 #include <tarn/nn/pool_module.hpp>
 
 #include "core/src/files/file.hpp"
+#include "nn/src/model_file/pictures.hpp"
 
 namespace tarn::cli {
 namespace {
@@ -55,6 +57,14 @@ Tensor as_pictures(const Tensor& array, const nn::PictureSettings& settings) {
   return concat(prepared, 0);
 }
 
+/// An imported model may take its pictures with the channels last, or as bytes.
+Tensor as_declared(const Tensor& picture, const nn::Module& model) {
+  const std::optional<int> axis = nn::declared_channel_axis(model);
+  const Tensor arranged = axis == 3 ? picture.permute({0, 2, 3, 1}) : picture;
+  return axis && model.declared_inputs()[0].dtype == DType::u8 ? round(arranged * 255).to(DType::u8)
+                                                               : arranged;
+}
+
 }  // namespace
 
 std::vector<std::string> in_order(std::string_view option, const std::vector<std::string>& given,
@@ -72,9 +82,10 @@ std::vector<std::string> in_order(std::string_view option, const std::vector<std
     const std::size_t position = std::ranges::find(names, text.substr(0, end)) - names.begin();
     paths.resize(std::max(paths.size(), position + 1));
     if (position == names.size() || !paths[position].empty() || end + 1 == text.size()) {
-      throw InvalidArgument(fmt::format(
-          "{} {}: give each of the names {} one file, or start a path that holds = with ./", option,
-          printable(text), printable(fmt::to_string(fmt::join(names, ", ")))));
+      throw InvalidArgument(
+          fmt::format("{} {}: the model has the names {}; give each one file, or start a path that "
+                      "holds = with ./",
+                      option, printable(text), printable(fmt::to_string(fmt::join(names, ", ")))));
     }
     paths[position] = text.substr(end + 1);
   }
@@ -161,7 +172,7 @@ Tensors RunFiles::read_inputs() {
       if (options_.axes == "nhwc" && leading > 0)
         channel_axis_ = leading == 1 && spatial > 0 ? 0 : 1;
     }
-    inputs.push_back(is_picture ? stored : from_file_order(stored));
+    inputs.push_back(is_picture ? as_declared(stored, *model_.model) : from_file_order(stored));
   }
   if (model_.picture.arrays && inputs.at(0).dtype() == DType::u8) {
     inputs[0] = in_file(inputs_[0], [&] { return as_pictures(inputs[0], model_.picture); });

@@ -79,6 +79,13 @@ bool has_unsound_weight_kernel(const Convolution& op) {
          });
 }
 
+/// Those kernels also give a wrong column where one window of 9 cells or more reaches the padding
+/// on both sides. This bound is wide too, up to what the decomposition pads by itself.
+bool overhangs_unsoundly(const Axis& axis) {
+  return axis.span() > 3 && axis.span() >= axis.input + 2 &&
+         std::min(axis.before, axis.after) > 0 && axis.before + axis.after <= axis.input + 64;
+}
+
 Kernel weight_kernel(const ConvolutionLayer& layer, const Layout& chosen) {
   // With the layout fixed, another team of threads cannot choose another.
   const Primitive convolve = primitive_for(layer, layer.convolution.batch, chosen);
@@ -137,6 +144,8 @@ Prepared prepare_pass(ConvolutionLayer& layer, Backend* arithmetic) {
     return Declined{"it cannot take windows without input here"};
   if (op.pass == Pass::weight && has_unsound_weight_kernel(op))
     return Declined{"its weight gradient is unreliable with these strides"};
+  if (overhangs_unsoundly(op.axes[2]))
+    return Declined{"it is unreliable with a window that is wider than the input"};
 
   // Only channels-last has direct kernels for every channel count. Where they give up, the other
   // format may still have a matrix product.

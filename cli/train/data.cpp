@@ -91,7 +91,8 @@ Data::Data(const DataPaths& paths, const DataUse& use) {
   }
   // Batch norm, for one, cannot train on a single sample.
   if (const int64_t last = samples->size() % full; last > 0 && !options.drop_last)
-    at_place(fmt::format("the last batch, which --drop-last leaves out, has a size of {}", last),
+    at_place(fmt::format("the last batch{} has a size of {}",
+                         use.is_training ? ", which --drop-last leaves out," : "", last),
              [&] { output_types(*samples, last, use, true); });
 }
 

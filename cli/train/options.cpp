@@ -32,7 +32,13 @@ nn::Recipe recipe_for(const nn::ModelFile& file, const TrainOptions& flags) {
     if (flag) member = *flag;
   };
   take(recipe.epochs, flags.epochs);
+  for (const nn::DeclaredInput& input : file.model->declared_inputs()) {
+    if (input.shape && !input.shape->empty() && input.shape->front() > 0)
+      recipe.batch = input.shape->front();
+  }
   take(recipe.batch, flags.batch);
+  for (const std::string& path : flags.frozen)
+    recipe.groups.push_back({.match = path, .frozen = true});
   take(recipe.seed, flags.seed);
   take(recipe.accumulate, flags.accumulate);
   if (flags.clip_norm) recipe.clip_norm = flags.clip_norm;

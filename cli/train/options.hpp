@@ -32,6 +32,7 @@ struct TrainOptions {
   std::optional<int64_t> seed;
   std::optional<int64_t> accumulate;
   std::string optimizer;
+  std::vector<std::string> frozen;
   std::optional<double> lr;
   std::optional<double> momentum;
   std::optional<double> weight_decay;

@@ -117,6 +117,24 @@ TEST_CASE("Pad takes axes, Slice goes backwards, and Reshape allows zeros") {
             .shape() == Shape{0, 5});
 }
 
+TEST_CASE("Pad may go round several times") {
+  const auto padded = [](const std::string& mode) {
+    return result(list("p", {4, 3}) + node("Pad", {"x", "p"}, {"y"}, text("mode", mode)),
+                  Tensor::from({3}, {1, 2, 3}))
+        .to_vector();
+  };
+  CHECK(padded("wrap") == Floats{3, 1, 2, 3, 1, 2, 3, 1, 2, 3});
+  CHECK(padded("reflect") == Floats{1, 2, 3, 2, 1, 2, 3, 2, 1, 2});
+}
+
+TEST_CASE("a row that a huge number masks all over stays finite in 16 bits") {
+  const std::string graph =
+      stored("masked", Tensor::from<bool>({2, 1}, {true, false})) + scalar("low", -3.4028234e38) +
+      node("Where", {"masked", "low", "x"}, {"s"}) + node("Softmax", {"s"}, {"y"});
+  for (const DType dtype : {DType::f16, DType::bf16})
+    CHECK(result(graph, Tensor::zeros({2, 2}, {}, dtype)).to_vector() == Floats(4, 0.5));
+}
+
 TEST_CASE("each opset has its own form of an operator") {
   const Tensor x = Tensor::from({2, 2}, {1, 3, 5, 7});
   const Tensor means = Tensor::from({2, 1}, {2, 6});

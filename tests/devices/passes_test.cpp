@@ -77,6 +77,26 @@ TEST_SUITE("graphs") {
     CHECK(error({8, 64, 32, 1}, 3, 2, DType::bf16) < 2e-2);
   }
 
+  TEST_CASE("a window may reach the padding on both sides of its input") {
+    for (const auto& [kernel, dilation, width] : {std::tuple(9, 1, 7), {11, 1, 9}, {5, 2, 7}}) {
+      auto layer = nn::Conv2dConfig{.in_channels = 64,
+                                    .out_channels = 64,
+                                    .kernel_size = {1, kernel},
+                                    .padding = nn::Padding::same(),
+                                    .dilation = dilation}
+                       .init();
+      nn::randomize_weights(layer, 1);
+      const Tensor x = Tensor::random({1, 64, 2, width}).to(MemoryFormat::channels_last);
+      const auto both_passes = [&](const Device& on) {
+        layer.to(on);
+        nn::Saved saved;
+        const Tensor y = layer.forward(x.to(on), saved);
+        return concat({y, layer.backward(saved, x.to(on))}, 0);
+      };
+      CHECK(distance(both_passes(device()), both_passes(Device("reference"))) < 1e-4);
+    }
+  }
+
   TEST_CASE("16-bit attention agrees with f32, in its values and its gradients") {
     for (const DType dtype : {DType::f16, DType::bf16}) {
       for (const auto& [queries, keys, features] :

@@ -13,7 +13,7 @@ bool has_products() { return std::holds_alternative<Plan>(device().try_plan(Matm
 /// The kernels of the compiled model, which must agree with the reference.
 std::string kernels_of(nn::Module& model, const Shape& shape) {
   nn::randomize_weights(model, 1);
-  const Tensor x = Tensor::random(shape).to(MemoryFormat::channels_last);
+  const Tensor x = Tensor::random(shape, device()).to(MemoryFormat::channels_last);
   const nn::Executable compiled = nn::compile(model, device(), x.type());
   const Device exact("reference");
   CHECK(distance(compiled.forward(x), nn::compile(model, exact, x.type()).forward(x.to(exact))) <
@@ -91,7 +91,7 @@ TEST_CASE("a NaN or an infinity reaches only the cells whose windows hold it") {
           nn::Conv3dConfig{.in_channels = 40, .out_channels = 72, .kernel_size = 3, .padding = 1}
               .init();
     nn::randomize_weights(*layer, 1);
-    const Tensor x = Tensor::random(shape);
+    const Tensor x = Tensor::random(shape, device());
     x.data<float>()[7] = NAN;
     x.data<float>()[x.shape().elements() - 2] = INFINITY;
     const Device exact("reference");

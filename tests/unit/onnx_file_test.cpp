@@ -178,6 +178,15 @@ TEST_CASE_FIXTURE(
   CHECK(distance(load("y.npy"), module->forward(data)) < 1e-6);
 }
 
+TEST_CASE_FIXTURE(Folder, "a picture arrives as the model declares it") {
+  const Tensor pixels = (Tensor::random({1, 3, 2, 5}) * 100 + 100).to(DType::u8);
+  save_picture(*this / "in.png", pixels);
+  open(model(input("x", DType::u8, Shape{1, -1, -1, 3}) + node("Identity", {"x"}, {"y"}) +
+             output("y")));
+  tarn("run model.onnx --input in.png --output y.npy");
+  CHECK(distance(load("y.npy"), pixels.permute({0, 2, 3, 1})) == 0);
+}
+
 TEST_CASE_FIXTURE(Folder, "the manual's table of operators is current") {
   CHECK_MESSAGE(contents("docs/onnx.md").ends_with(tarn("operators")),
                 "end docs/onnx.md with: tarn operators");

@@ -48,7 +48,7 @@ Prepared convolution(const FrozenConvolution& frozen, const Products& products,
     return Declined{"it takes f32 in channels-last, without groups or with one for each channel"};
   // Padding is written out and multiplied, so it must not be most of the work.
   if (!is_depthwise && std::ranges::any_of(op.axes, [](const Axis& axis) {
-        return axis.before + axis.after > std::max<int64_t>(axis.input, 6);
+        return axis.before + axis.after > axis.input + 8;
       }))
     return Declined{"its padding is wider than its input"};
 

@@ -69,12 +69,13 @@ Tensors gradients_of(const Convolution& op, const Backward& call) {
                         : Tensor()};
 }
 
-/// Libraries refuse padding that is uneven, or as wide as the window. Very wide padding stays as it
-/// is, since it would not fit in memory.
+/// Libraries refuse padding that is uneven, or as wide as the window, or a window wider than its
+/// input. Very wide padding stays as it is, since it would not fit in memory.
 bool gains_from_padding(const Convolution& op) {
   return std::ranges::any_of(op.axes,
                              [](const Axis& axis) {
-                               return axis.before != axis.after || axis.before >= axis.span();
+                               return axis.before != axis.after || axis.before >= axis.span() ||
+                                      axis.span() > axis.input;
                              }) &&
          std::ranges::all_of(
              op.axes, [](const Axis& axis) { return axis.before + axis.after <= axis.input + 64; });

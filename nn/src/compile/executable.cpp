@@ -122,6 +122,10 @@ struct Executable::State {
   }
 
   const Program& fixed_program() const {
+    if (source != nullptr && reads_inputs(*source->model))
+      throw Unsupported(
+          "the model's kernels depend on the values of its inputs, so they cannot be listed or "
+          "timed");
     if (program == nullptr)
       throw InvalidArgument(
           "this executable takes inputs of any size; ask for_inputs() for the one that you mean");

@@ -110,6 +110,15 @@ ModelFile with_declared_shapes(AnyModule model) {
 
 }  // namespace
 
+std::optional<int> declared_channel_axis(const Module& model) {
+  const std::vector<DeclaredInput> declared = model.declared_inputs();
+  const Shape shape = declared.empty() ? Shape() : declared[0].shape.value_or(Shape());
+  for (const int axis : {1, 3}) {
+    if (shape.rank() == 4 && shape[axis] >= 1 && shape[axis] <= 4) return axis;
+  }
+  return std::nullopt;
+}
+
 ModelFile ModelFile::from_json(std::string_view json, std::string_view type) {
   const Json file = parse_json(json);
   ModelFile result{build_model(file, type)};
@@ -132,7 +141,8 @@ ModelFile ModelFile::from_json(std::string_view json, std::string_view type) {
 }
 
 ModelFile ModelFile::load(const std::filesystem::path& path, std::string_view type) {
-  if (kind_of(path) == FileKind::onnx) return with_declared_shapes(load_onnx(path));
+  if (kind_of(path) == FileKind::onnx || lower_case(path.extension().string()) == ".onnx")
+    return with_declared_shapes(load_onnx(path));
   return in_file_of(FileKind::json, path,
                     [&] { return from_json(read_file(path, most_json_bytes), type); });
 }
@@ -169,6 +179,8 @@ Tensor ModelFile::load_picture(const std::filesystem::path& path) const {
   const auto load = [&](int64_t channels) {
     return in_file(path, [&] { return prepare(with_channels(pixels, channels), picture); });
   };
+  if (const std::optional<int> axis = declared_channel_axis(*model))
+    return load(model->declared_inputs()[0].shape.value_or(Shape()).at(*axis));
   const int64_t per_channel = std::max(std::ssize(picture.mean), std::ssize(picture.std));
   if (per_channel > 1) return load(per_channel);
   const Tensor own = load(pixels.shape()[1]);

@@ -7,6 +7,11 @@
 
 namespace tarn::nn {
 
+class Module;
+
+/// 1 or 3, if the model declares that its first input is a batch of pictures.
+std::optional<int> declared_channel_axis(const Module& model);
+
 /// The part of an axis to keep, once it has been resized to `length`.
 struct Cut {
   int64_t length;

@@ -40,6 +40,8 @@ struct Uses {
         if (node.op->role(i) == 'k') must_be_known.push_back(node.inputs[i]);
         if (node.op->role(i) != 't') inputs.push_back(node.inputs[i]);
       }
+      if (node.op->name == "Sin" || node.op->name == "Cos")
+        angles.insert(angles.end(), inputs.begin(), inputs.end());
       sources.push_back(inputs);
       if (!node.graphs.empty()) {
         add_control(node);
@@ -79,6 +81,7 @@ struct Uses {
   /// The letters of the inputs that each value is.
   std::vector<std::string> roles;
   std::vector<Id> must_be_known;
+  std::vector<Id> angles;
 };
 
 /// Exporters store equal weights once, such as the ones of every fresh norm. Training must not tie
@@ -154,13 +157,17 @@ std::map<Id, Parameter> analyse(Network& network) {
   network.own_type = own_type_of(network);
 
   const std::vector<bool> follows_input = reached(uses.readers(), data);
+  // Such as those of a rotary position embedding.
+  std::vector<Id> fixed_angles = uses.angles;
+  std::erase_if(fixed_angles, [&](Id id) { return follows_input[id]; });
+  const std::vector<bool> is_frequency = reached(uses.sources, fixed_angles);
   std::map<Id, Parameter> parameters;
   std::set<std::string> names;
   for (Id id = 0; id < network.slots.size(); ++id) {
     Slot& slot = network.slots[id];
     slot.follows_input = follows_input[id];
     // A model's parameters share one type, which must not round these.
-    if (is_known[id] || !is_weight(slot, uses.roles[id]) ||
+    if (is_known[id] || is_frequency[id] || !is_weight(slot, uses.roles[id]) ||
         (slot.stored.dtype() == DType::f64 && network.own_type != DType::f64))
       continue;
     const std::string name =

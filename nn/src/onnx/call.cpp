@@ -3,7 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
+#include "core/src/graph/apply.hpp"
 #include "core/src/graph/trace.hpp"
 #include "core/src/text.hpp"
 #include "nn/src/onnx/operators.hpp"
@@ -25,6 +27,15 @@ bool has_known_inputs(const Node& node, const Frame& frame) {
   return true;
 }
 
+/// A mask of -1e9 or less would be -inf in 16 bits, and a row that is all masked would give NaN.
+Tensor with_finite_masks(const Tensor& values, DType dtype) {
+  if (values.dtype() == dtype || size_of(dtype) != 2) return values;
+  const Tensor own = unstretched(values);
+  const double lowest = dtype == DType::f16 ? -65504 : -0x1.fep127;
+  return where((own <= -1e9) & (own > -INFINITY), maximum(own, lowest), own)
+      .broadcast_to(values.shape());
+}
+
 template <class T>
 const T& of_type(const Attribute& attribute, std::string_view name, std::string_view type) {
   if (const T* value = std::get_if<T>(&attribute)) return *value;
@@ -34,10 +45,10 @@ const T& of_type(const Attribute& attribute, std::string_view name, std::string_
 }  // namespace
 
 Tensor Frame::data(const Value& value) const {
-  const Tensor& tensor = tensor_of(value);
-  if (!value.is_known) return tensor;
-  return is_traced ? Trace::active()->constant(tensor, computed(tensor.dtype()))
-                   : tensor.to(computed(tensor.dtype())).to(device);
+  if (!value.is_known) return tensor_of(value);
+  const DType dtype = computed(tensor_of(value).dtype());
+  const Tensor tensor = with_finite_masks(value.tensor, dtype);
+  return is_traced ? Trace::active()->constant(tensor, dtype) : tensor.to(dtype).to(device);
 }
 
 void Frame::run(const Node& node) {
@@ -109,9 +120,9 @@ Operand Call::operand(std::size_t input) const {
     has_partner |= has(i) && !value(i).is_known && dtype(i) == dtype(input) &&
                    shape(i).rank() >= shape(input).rank();
   }
-  const std::optional<double> one = has_partner ? number(input) : std::nullopt;
-  if (!one || dtype(input) == DType::boolean) return (*this)[input];
-  return is_floating(dtype(input)) ? Operand(*one) : Operand(integer(input));
+  if (!has_partner || !number(input) || dtype(input) == DType::boolean) return (*this)[input];
+  if (!is_floating(dtype(input))) return integer(input);
+  return with_finite_masks(known(input), dtype(input)).to_vector<double>()[0];
 }
 
 const Tensor& Call::known(std::size_t input) const {

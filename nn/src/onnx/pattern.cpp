@@ -16,7 +16,10 @@ bool skip(std::string_view& text, char sign) {
 }
 
 bool is_number(const Tensor& stored, const std::string& word) {
-  if (!stored.defined() || !stored.shape().empty() || !is_floating(stored.dtype())) return false;
+  // Only attention has a 0, and there it may have an axis without changing the result's.
+  const bool is_single =
+      stored.defined() && (stored.shape().empty() || (word == "0" && stored.shape() == Shape{1}));
+  if (!is_single || !is_floating(stored.dtype())) return false;
   double wanted = 0;
   std::from_chars(word.data(), word.data() + word.size(), wanted);
   const double tolerance = size_of(stored.dtype()) == 2 ? 1e-3 : 1e-7;

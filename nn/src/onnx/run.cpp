@@ -61,6 +61,9 @@ class Run {
         input.defined() &&
         (!declared.shape || std::ranges::equal(*declared.shape, input.shape(), is_allowed));
     if (has_shape && (is_floating(declared.dtype) || !is_floating(input.dtype()))) return;
+    const bool has_other_batch = input.defined() && declared.shape && !input.shape().empty() &&
+                                 !declared.shape->empty() &&
+                                 !is_allowed(declared.shape->front(), input.shape()[0]);
     std::vector<std::string> axes = network_.axis_names[position];
     for (std::size_t i = 0; declared.shape && i < axes.size(); ++i) {
       if ((*declared.shape)[i] >= 0 || axes[i].empty())
@@ -72,7 +75,7 @@ class Run {
         input.defined() ? to_string(TensorType{input.shape(), input.dtype()}) : "missing",
         to_string(declared.dtype),
         declared.shape ? printable(fmt::format("[{}]", fmt::join(axes, ", "))) : "in any shape",
-        has_shape ? "" : "; for other sizes, export the model with dynamic axes"));
+        has_other_batch ? "; for other batches, export the model with a dynamic axis" : ""));
   }
 
   DType compute_type(const Tensors& inputs, const Parameters& parameters) const {

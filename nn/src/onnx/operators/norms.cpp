@@ -51,7 +51,9 @@ Results batch_normalization(const Call& call) {
   };
   // Tarn's training keeps the unbiased variance, as PyTorch's does, and ONNX's the biased one.
   return Tensors{reshaped(result.y, shape), moved(mean, result.mean),
-                 moved(variance, result.variance * (is_tuned ? count / (count - 1) : 1))};
+                 moved(variance, result.variance * (is_tuned ? count / (count - 1) : 1)),
+                 reshaped(result.mean, call.shape(mean)),
+                 reshaped(result.variance, call.shape(mean))};
 }
 
 Results group_normalization(const Call& call) {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/src/graph/apply.hpp"
+#include "core/src/ops/gather.hpp"
 #include "nn/src/onnx/operators.hpp"
 
 namespace tarn::nn::onnx {
@@ -35,7 +36,7 @@ Results shape_of(const Call& call) {
 }
 
 Results range(const Call& call) {
-  const auto scalar = [&](std::size_t i) { return call[i].reshape({}); };
+  const auto scalar = [&](std::size_t i) { return call.known(i).reshape({}); };
   const DType dtype = call.dtype(0);
   const DType wide = is_floating(dtype) ? DType::f64 : DType::i64;
   const Tensor start = scalar(0).to(wide);
@@ -155,7 +156,9 @@ Results slice(const Call& call) {
     const int64_t step = std::clamp(steps[i], -length, length);
     // Backwards, the start is a cell, and the end may be just before the first.
     const int64_t start = std::min(clamped(starts[i], length), step < 0 ? length - 1 : length);
-    const int64_t end = clamped(ends[i], length, step < 0 ? -1 : 0);
+    // As in ONNX Runtime, the largest integer is the far end in either direction.
+    const bool is_open = ends[i] == INT32_MAX || ends[i] == INT64_MAX;
+    const int64_t end = step < 0 && is_open ? -1 : clamped(ends[i], length, step < 0 ? -1 : 0);
     const int64_t count =
         std::max<int64_t>(ceil_div(step < 0 ? start - end : end - start, std::abs(step)), 0);
     if (count < length || step < 0) y = apply(Slice{axis, count > 0 ? start : 0, count, step}, y);
@@ -179,7 +182,23 @@ Results pad_with(const Call& call) {
     before[i] = std::clamp<int64_t>(before[i], 0, std::max<int64_t>(after[i], 0));
     after[i] -= before[i];
   }
-  return pad(pad(call[0], front, back), before, after, mode, filler);
+  const Tensor cropped = pad(call[0], front, back);
+  if (mode == PadMode::constant || mode == PadMode::replicate)
+    return pad(cropped, before, after, mode, filler);
+  // Unlike PyTorch's, it may go round several times.
+  Tensor y = cropped;
+  for (int axis = 0; axis < y.shape().rank(); ++axis) {
+    const int64_t length = y.shape()[axis];
+    if (before[axis] == 0 && after[axis] == 0) continue;
+    const int64_t period =
+        mode == PadMode::circular ? length : std::max<int64_t>(2 * length - 2, 1);
+    const Tensor turns =
+        (counting(checked_add(checked_add(before[axis], length), after[axis])) - before[axis]) %
+        period;
+    y = taken(y, call.constant(mode == PadMode::circular ? turns : minimum(turns, period - turns)),
+              axis);
+  }
+  return y;
 }
 
 Results triangle(const Call& call) {
