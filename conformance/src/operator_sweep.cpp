@@ -220,6 +220,10 @@ FrozenConvolution random_frozen(Dice& dice) {
                             .before = dice.between(0, 2),
                             .after = dice.between(0, 2)});
   }
+  if (Axis& across = pass.axes[2]; pass.rank < 3 && dice.one_in(3)) {
+    across.input += dice.between(30, 100);
+    across = Axis::sliding(across);
+  }
   const auto strides = [&](TensorType whole, MemoryFormat format) {
     whole.format = format;
     whole.shape[1] += dice.pick({0, 0, 5});

@@ -12,7 +12,7 @@ namespace tarn {
 namespace {
 
 /// The elements that a thread takes at a time.
-constexpr int64_t tile_elements = 16384;
+constexpr int64_t tile_elements = 8192;
 
 /// Rows or columns of a tile, and the elements from one to the next in x and in y.
 struct Steps {
@@ -41,10 +41,10 @@ void copy_tile(const void* x, void* y, Steps rows, Steps columns) {
 /// compact on both sides.
 Copy tiled_order(Copy op) {
   for (Shape* values : {&op.shape, &op.x_strides, &op.y_strides})
-    values->insert(values->begin(), 1);
+    values->insert(values->begin(), 2, 1);
   const int rows = op.shape.rank() - 2;
   int closest = rows;
-  for (int axis = 1; axis < rows; ++axis) {
+  for (int axis = 2; axis < rows; ++axis) {
     if (std::abs(op.x_strides[axis]) < std::abs(op.x_strides[closest])) closest = axis;
   }
   for (Shape* values : {&op.shape, &op.x_strides, &op.y_strides})
@@ -62,26 +62,35 @@ void copy_tiles(const Copy& op, TileCopier copier, const std::byte* x, std::byte
   const int64_t tile_rows = tile_elements / tile_columns;
   const int64_t across = ceil_div(columns, tile_columns);
   const int64_t down = ceil_div(rows, tile_rows);
+  // Small matrices go several to a tile.
+  const int64_t planes = op.shape[last - 2];
+  const int64_t tile_planes = std::max<int64_t>(tile_elements / (rows * columns), 1);
+  const int64_t deep = ceil_div(planes, tile_planes);
   const int64_t elements = op.shape.elements();
-  const int64_t tiles = elements / (rows * columns) * across * down;
+  const int64_t tiles = elements / (planes * rows * columns) * deep * down * across;
   const int64_t x_size = size_of(op.x_dtype);
   const int64_t y_size = size_of(op.y_dtype);
 
-#pragma omp parallel for if (elements > 4 * tile_elements)
+#pragma omp parallel for if (elements > 2 * tile_elements)
   for (int64_t tile = 0; tile < tiles; ++tile) {
     const int64_t column = tile % across * tile_columns;
     const int64_t first_row = tile / across % down * tile_rows;
-    int64_t from = column * op.x_strides[last];
-    int64_t to = column * op.y_strides[last];
-    int64_t rest = tile / across / down;
-    for (int axis = last - 2; axis >= 0; rest /= op.shape[axis--]) {
+    const int64_t first_plane = tile / across / down % deep * tile_planes;
+    int64_t from = column * op.x_strides[last] + first_row * op.x_strides[last - 1];
+    int64_t to = column * op.y_strides[last] + first_row * op.y_strides[last - 1];
+    int64_t rest = tile / across / down / deep;
+    for (int axis = last - 3; axis >= 0; rest /= op.shape[axis--]) {
       from += rest % op.shape[axis] * op.x_strides[axis];
       to += rest % op.shape[axis] * op.y_strides[axis];
     }
-    copier(x + (from + first_row * op.x_strides[last - 1]) * x_size,
-           y + (to + first_row * op.y_strides[last - 1]) * y_size,
-           {std::min(tile_rows, rows - first_row), op.x_strides[last - 1], op.y_strides[last - 1]},
-           {std::min(tile_columns, columns - column), op.x_strides[last], op.y_strides[last]});
+    for (int64_t plane = first_plane; plane < std::min(planes, first_plane + tile_planes);
+         ++plane) {
+      copier(
+          x + (from + plane * op.x_strides[last - 2]) * x_size,
+          y + (to + plane * op.y_strides[last - 2]) * y_size,
+          {std::min(tile_rows, rows - first_row), op.x_strides[last - 1], op.y_strides[last - 1]},
+          {std::min(tile_columns, columns - column), op.x_strides[last], op.y_strides[last]});
+    }
   }
 }
 

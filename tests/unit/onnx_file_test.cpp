@@ -153,6 +153,12 @@ TEST_CASE_FIXTURE(Folder, "weights that an exporter stored once are learned apar
       open(from_x_to_y(stored("a", Tensor::zeros({2})) + node("Identity", {"a"}, {"b"}) +
                        node("Sum", {"x", "a", "b"}, {"y"})));
   CHECK(nn::weights(*module).size() == 2);
+  const auto twice = [&](const Tensor& values) {
+    return open(from_x_to_y(stored("a", values) + node("Sum", {"x", "a", "a"}, {"y"})))
+        ->parameter_count();
+  };
+  CHECK(twice(Tensor::zeros({2})) == 4);
+  CHECK(twice(Tensor::random({2})) == 2);
 }
 
 TEST_CASE_FIXTURE(

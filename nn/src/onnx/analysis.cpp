@@ -84,6 +84,11 @@ struct Uses {
   std::vector<Id> angles;
 };
 
+bool is_one_value_repeated(const Tensor& values) {
+  return is_floating(values.dtype()) && values.shape().rank() == 1 && values.shape()[0] > 1 &&
+         (values.min() == values.max()).to_vector<bool>()[0];
+}
+
 /// Exporters store equal weights once, such as the ones of every fresh norm. Training must not tie
 /// them, and least of all a running statistic to anything else.
 void untie_weights(Network& network) {
@@ -96,10 +101,13 @@ void untie_weights(Network& network) {
     return slots[node.outputs[0]].is_initializer = true;
   });
   const std::vector<std::string> roles = Uses(network).roles;
+  std::map<Id, bool> is_fresh;
   for (Node& node : network.graph.nodes) {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       Id& id = node.inputs[i];
-      if (node.op->role(i) != 's' || !slots[id].is_initializer || roles[id].size() == 1) continue;
+      if (!slots[id].is_initializer || roles[id].size() == 1) continue;
+      if (!is_fresh.contains(id)) is_fresh[id] = is_one_value_repeated(slots[id].stored);
+      if (node.op->role(i) != 's' && !is_fresh[id]) continue;
       slots.push_back(slots[id]);
       id = slots.size() - 1;
     }
@@ -117,7 +125,7 @@ bool is_weight(const Slot& slot, const std::string& roles) {
 
 Parameter parameter_of(std::string name, Tensor values, const std::string& roles, DType own_type) {
   const bool is_statistic = roles.find('s') != std::string::npos;
-  const bool is_of_norm = is_statistic || roles.find('n') != std::string::npos;
+  const bool is_of_norm = roles.find_first_not_of("ns") == std::string::npos;
   const Shape& shape = values.shape();
   const int64_t terms = shape.rank() < 2 ? 100 : shape.elements() / shape[0];
   const bool is_wider = size_of(values.dtype()) > size_of(own_type);
