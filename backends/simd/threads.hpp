@@ -30,17 +30,20 @@ struct Team {
 
   int64_t scratch_bytes() const { return threads * scratch_each; }
 
-  /// Calls `work(tiles, scratch)` once on each thread.
+  /// Calls `work(tiles, scratch)` once on each of `threads`.
   void run(void* scratch, auto work) const {
     auto* memory = static_cast<std::byte*>(scratch);
-    const int team = threads == 1 ? 1 : std::min(threads, granted_threads());
-    if (team == 1) return work(Range{0, tiles}, memory);
-#pragma omp parallel num_threads(team)
+    if (threads == 1 || granted_threads() == 1) return work(Range{0, tiles}, memory);
+    // Threads that are not needed join all the same. GCC's OpenMP ends those that a region leaves
+    // out, and starting them again for the next takes up to a millisecond.
+#pragma omp parallel
     {
       const int64_t thread = omp_get_thread_num();
-      const int64_t count = omp_get_num_threads();
-      work(Range{tiles * thread / count, tiles * (thread + 1) / count},
-           memory + thread * scratch_each);
+      const int64_t count = std::min(threads, omp_get_num_threads());
+      if (thread < count) {
+        work(Range{tiles * thread / count, tiles * (thread + 1) / count},
+             memory + thread * scratch_each);
+      }
     }
   }
 };
