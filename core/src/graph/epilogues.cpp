@@ -88,6 +88,22 @@ class Absorber {
   std::vector<std::vector<Node*>> readers_;
 };
 
+/// cuDNN takes in a ReLU only after a bias, and exporters drop one that is all zeros.
+void give_relus_a_bias(Graph& graph) {
+  std::vector<Node> constants;
+  for (Node& node : graph.nodes) {
+    auto* layer = node.op<ConvolutionLayer>();
+    if (layer == nullptr || layer->bias || !layer->has_relu()) continue;
+    const Tensor zeros =
+        Tensor::zeros({layer->convolution.out_channels}, Device(), layer->convolution.dtype);
+    const ValueId bias = graph.add_value(zeros.type());
+    constants.push_back({Constant{zeros}, {}, {bias}});
+    node.inputs.insert(node.inputs.begin() + 2, bias);
+    layer->bias = true;
+  }
+  graph.nodes.insert(graph.nodes.begin(), constants.begin(), constants.end());
+}
+
 }  // namespace
 
 void absorb_epilogues(Graph& graph) {
@@ -99,6 +115,7 @@ void absorb_epilogues(Graph& graph) {
   Absorber absorber(graph);
   // The later of two convolutions that are added takes the sum.
   for (Node* node : std::views::reverse(plain)) absorber.absorb_into(*node);
+  give_relus_a_bias(graph);
 }
 
 }  // namespace tarn
