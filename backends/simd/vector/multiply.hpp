@@ -56,10 +56,10 @@ HWY_INLINE void multiply_tile(const Product& product, int64_t first, Prefetcher&
 
 template <int Rows, int Vectors>
 HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product& product, Range rows, Prefetcher& next) {
-  for (int64_t first = rows.begin; first < rows.end; first += Rows) {
+  for (int64_t first = rows.begin; first < rows.end; first += Rows)
     multiply_tile<Rows, Vectors>(product, first, next);
-    finish_rows(product.to, first, Rows, product.columns);
-  }
+  // Straight after each tile, this would wait for its stores to reach the cache.
+  finish_rows(product.to, rows.begin, rows.end - rows.begin, product.columns);
 }
 
 template <int Vectors>
