@@ -199,7 +199,7 @@ TEST_CASE("a mean that f32 can hold is exact") {
   }
 }
 
-TEST_CASE("fused programs, gathers and products agree with the reference on every instruction set") {
+TEST_CASE("fused programs, gathers and products match the reference on every instruction set") {
   for (const Device& device : devices())
     testing::expect_ok(conformance::sweep_layers(device, testing::sweep({.cases = 200})));
 }

@@ -9,8 +9,23 @@
 
 namespace tarn::testing {
 
-/// Runs `tarn` in a folder of its own, which has pool.json, x.npy and the shipped configs.
-class Shell : public TemporaryFolder {
+/// A folder in which command lines run, with `tarn` on their path.
+class CommandFolder : public TemporaryFolder {
+ public:
+  /// Checks the exit status, and returns all that was printed.
+  std::string shell(const std::string& line, int expected_status = 0) const {
+    const int status = std::system(
+        fmt::format("cd '{}' && PATH='{}':$PATH && ({}) >printed 2>&1", (*this / "").string(),
+                    std::filesystem::path(TARN_CLI).parent_path().string(), line)
+            .c_str());
+    std::string printed = contents(*this / "printed");
+    CHECK_MESSAGE(WEXITSTATUS(status) == expected_status, line, ": ", printed);
+    return printed;
+  }
+};
+
+/// Has pool.json, x.npy and the shipped configs.
+class Shell : public CommandFolder {
  public:
   Shell() {
     write("pool.json", R"({"type": "MaxPool2d", "kernel_size": 2})");
@@ -19,14 +34,8 @@ class Shell : public TemporaryFolder {
                                               *this / "configs");
   }
 
-  /// Checks the exit status, and returns all that was printed.
   std::string tarn(const std::string& arguments, int expected_status = 0) const {
-    const int status = std::system(
-        fmt::format("cd '{}' && '{}' {} >log 2>&1", (*this / "").string(), TARN_CLI, arguments)
-            .c_str());
-    std::string printed = contents(*this / "log");
-    CHECK_MESSAGE(WEXITSTATUS(status) == expected_status, arguments, ": ", printed);
-    return printed;
+    return shell("tarn " + arguments, expected_status);
   }
 
   Tensor load(std::string_view name) const { return load_npy(*this / name); }

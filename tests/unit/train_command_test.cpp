@@ -1,18 +1,17 @@
 #include <fmt/format.h>
-#include <sys/wait.h>
 
 #include <cmath>
 #include <tarn/tarn.hpp>
 
-#include "support/testing.hpp"
+#include "support/shell.hpp"
 
 using namespace tarn;
 using namespace tarn::testing;
 
 namespace {
 
-/// Runs `tarn` in a folder of its own, which has net.json, and ten samples in x.npy and y.npy.
-class Workshop : public TemporaryFolder {
+/// Has net.json, and ten samples in x.npy and y.npy.
+class Workshop : public CommandFolder {
  public:
   Workshop() {
     write_model("net.json");
@@ -28,17 +27,6 @@ class Workshop : public TemporaryFolder {
         {{"type": "Dropout", "p": 0.1}},
         {{"name": "fc", "type": "Linear", "in_features": 4, "out_features": {}}}]}})",
                             recipe, outputs));
-  }
-
-  /// Checks the exit status of a command line in which `tarn` runs, and returns all it printed.
-  std::string shell(const std::string& line, int expected_status = 0) const {
-    const int status = std::system(
-        fmt::format("cd '{}' && PATH='{}':$PATH && ({}) >printed 2>&1", (*this / "").string(),
-                    std::filesystem::path(TARN_CLI).parent_path().string(), line)
-            .c_str());
-    std::string printed = contents(*this / "printed");
-    CHECK_MESSAGE(WEXITSTATUS(status) == expected_status, line, ": ", printed);
-    return printed;
   }
 
   std::string train(const std::string& arguments, int expected_status = 0) const {
