@@ -123,7 +123,8 @@ bool is_weight(const Slot& slot, const std::string& roles) {
   return elements > 1 && abs(slot.stored).max().to_vector<double>()[0] < 1e4;
 }
 
-Parameter parameter_of(std::string name, Tensor values, const std::string& roles, DType own_type) {
+Parameter parameter_of(std::string name, const Tensor& values, const std::string& roles,
+                       DType own_type) {
   const bool is_statistic = roles.find('s') != std::string::npos;
   const bool is_of_norm = roles.find_first_not_of("ns") == std::string::npos;
   const Shape& shape = values.shape();

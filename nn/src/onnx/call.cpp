@@ -32,7 +32,7 @@ Tensor with_finite_masks(const Tensor& values, DType dtype) {
   if (values.dtype() == dtype || size_of(dtype) != 2) return values;
   const Tensor own = unstretched(values);
   const double lowest = dtype == DType::f16 ? -65504 : -0x1.fep127;
-  return where((own <= -1e9) & (own > -INFINITY), maximum(own, lowest), own)
+  return where((own <= -1e9) & (own > -HUGE_VAL), maximum(own, lowest), own)
       .broadcast_to(values.shape());
 }
 

@@ -50,7 +50,7 @@ struct Frame {
 /// What an operator gets: a node, and the values of its inputs.
 class Call {
  public:
-  Call(const Node& node, Frame& frame);
+  Call(const Node& called, Frame& within);
 
   const Node& node;
   Frame& frame;

@@ -256,7 +256,8 @@ class Reader {
 
   /// A function that calls others several times can grow far beyond its file.
   void spend(std::size_t bytes) {
-    if ((function_bytes_ += bytes) > most_function_bytes)
+    function_bytes_ += bytes;
+    if (function_bytes_ > most_function_bytes)
       throw InvalidArgument(fmt::format("its functions come to more than {} MiB when written out",
                                         most_function_bytes >> 20));
   }

@@ -128,7 +128,7 @@ const std::vector<Recognised>& recognised() {
 
 void recognise_layers(Network& network) {
   std::vector<Node>& nodes = network.graph.nodes;
-  Matcher matcher(network);
+  const Matcher matcher(network);
   // From the end, so that a pattern is found whole before any tail of it.
   for (Node& last : std::views::reverse(nodes)) {
     for (const auto& [pattern, inputs, op] : recognised()) {

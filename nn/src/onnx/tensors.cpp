@@ -128,7 +128,8 @@ Tensor Files::external(const Message& message, const TensorType& type) {
     if (tensor.defined()) return tensor;
     file.reader.seek(offset);
     tensor = file.reader.read_tensor(type, "a tensor");
-    if ((file.unread -= type.bytes()) < 0) throw InvalidArgument("the tensors in it overlap");
+    file.unread -= type.bytes();
+    if (file.unread < 0) throw InvalidArgument("the tensors in it overlap");
     return tensor;
   });
 }

@@ -70,8 +70,8 @@ Results clip(const Call& call) {
 
 Results is_infinite(const Call& call) {
   const Tensor x = call[0];
-  return ((x == INFINITY) & call.flag("detect_positive")) |
-         ((x == -INFINITY) & call.flag("detect_negative"));
+  return ((x == HUGE_VAL) & call.flag("detect_positive")) |
+         ((x == -HUGE_VAL) & call.flag("detect_negative"));
 }
 
 Results cast_like(const Call& call) {

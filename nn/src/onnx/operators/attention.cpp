@@ -55,13 +55,13 @@ Tensor bias_of(const Call& call, const Tensor& queries, int64_t keys) {
   Tensor bias = call.optional(mask);
   if (bias.defined()) {
     bias =
-        (bias.dtype() == DType::boolean ? where(bias, 0.0, -INFINITY) : bias).to(queries.dtype());
+        (bias.dtype() == DType::boolean ? where(bias, 0.0, -HUGE_VAL) : bias).to(queries.dtype());
     const int64_t given = bias.shape()[bias.shape().resolve_axis(-1)];
-    bias = pad(bias, {0}, {keys - given}, PadMode::constant, -INFINITY);
+    bias = pad(bias, {0}, {keys - given}, PadMode::constant, -HUGE_VAL);
   }
   const Tensor allowed = allowed_keys(call, queries.shape()[2], keys);
   if (!allowed.defined()) return bias;
-  return where(allowed, bias.defined() ? Operand(bias) : 0.0, -INFINITY).to(queries.dtype());
+  return where(allowed, bias.defined() ? Operand(bias) : 0.0, -HUGE_VAL).to(queries.dtype());
 }
 
 Results attention(const Call& call) {

@@ -63,7 +63,8 @@ Results loop(const Call& call) {
   if (body.outputs.size() + 1 < state.size()) throw InvalidArgument("its body has too few outputs");
   std::vector<Values> scans(body.outputs.size() + 1 - state.size());
   for (int64_t turn = 0; turn < turns && is_true(state[1]); ++turn) {
-    if ((call.frame.unrolled_nodes += body.size() + 1) > most_unrolled_nodes)
+    call.frame.unrolled_nodes += body.size() + 1;
+    if (call.frame.unrolled_nodes > most_unrolled_nodes)
       throw Unsupported(fmt::format("its loops unroll to more than {} nodes", most_unrolled_nodes));
     state[0] = {Tensor::from<int64_t>({}, {turn}), true};
     const Values results = call.frame.run(body, state);

@@ -104,7 +104,7 @@ Tensor scattered(const Call& call, const Shape& matrix, const Tensor& listed) {
   const auto reduction = static_cast<Reduction>(
       call.choice("reduction", {"none", "add", "mean", "mul", "max", "min"}));
   const Tensor numbers = reshaped(listed, {listed.shape().elements()});
-  const Tensor data = reshaped(call[0], matrix);
+  Tensor data = reshaped(call[0], matrix);
   const Tensor updates = reshaped(call[2], {numbers.shape()[0], matrix[1]});
   if (updates.shape().elements() == 0 || matrix[0] == 0) return data;
   if (reduction == none) {

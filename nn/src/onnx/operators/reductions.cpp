@@ -57,10 +57,10 @@ Tensor sum_of_squares(const Over& over) { return over.sum(over.x * over.x); }
 Tensor l2(const Over& over) { return sqrt(over.sum(over.real() * over.real())); }
 Tensor log_sum(const Over& over) { return log(over.sum(over.real())); }
 Tensor max(const Over& over) {
-  return over.count() == 0 ? over.filled(-INFINITY) : over.x.max(over.axes, keep_axes);
+  return over.count() == 0 ? over.filled(-HUGE_VAL) : over.x.max(over.axes, keep_axes);
 }
 Tensor min(const Over& over) {
-  return over.count() == 0 ? over.filled(INFINITY) : over.x.min(over.axes, keep_axes);
+  return over.count() == 0 ? over.filled(HUGE_VAL) : over.x.min(over.axes, keep_axes);
 }
 
 Tensor mean(const Over& over) {
@@ -74,9 +74,9 @@ Tensor mean(const Over& over) {
 }
 
 Tensor log_sum_exp(const Over& over) {
-  if (over.count() == 0) return over.filled(-INFINITY);
+  if (over.count() == 0) return over.filled(-HUGE_VAL);
   const Tensor largest = stop_gradient(over.real()).max(over.axes, keep_axes);
-  const Tensor shift = where(abs(largest) == INFINITY, 0, largest);
+  const Tensor shift = where(abs(largest) == HUGE_VAL, 0, largest);
   return log(over.sum(exp(over.real() - shift))) + shift;
 }
 

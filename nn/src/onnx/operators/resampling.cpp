@@ -152,8 +152,9 @@ std::vector<Stretch> stretches_of(const Call& call) {
     if (!region.empty())
       std::tie(own.start, own.end) = std::pair(region[i], region[axes.size() + i]);
     if (scales.empty()) continue;
-    const float length = (own.scale = scales[i]) * static_cast<float>(own.input);
-    if (!(own.scale > 0 && length < 0x1p40))
+    own.scale = scales[i];
+    const float length = own.scale * static_cast<float>(own.input);
+    if (std::isnan(length) || own.scale <= 0 || length >= 0x1p40)
       throw InvalidArgument(fmt::format("{} is no scale", own.scale));
     own.output = static_cast<int64_t>(length);
   }

@@ -179,7 +179,7 @@ Tensor with_more_padding(const Call& call, const Tensor& x, const std::pair<Shap
   Windows windows(call, x.shape());
   const std::string_view name = call.node.op->name;
   const bool had_padding = std::ranges::count(windows.pads, 0) < windows.pads.rank();
-  if (windows.automatic >= same_upper || filler != (name == "MaxPool" ? -INFINITY : 0) ||
+  if (windows.automatic >= same_upper || filler != (name == "MaxPool" ? -HUGE_VAL : 0) ||
       std::ranges::min(windows.pads) < 0 || (name != "Conv" && call.flag("ceil_mode")) ||
       (name == "AveragePool" && had_padding && !call.flag("count_include_pad")))
     return {};
