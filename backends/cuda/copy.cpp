@@ -15,17 +15,19 @@ namespace {
 
 using Axes = std::vector<CopyAxes::Axis>;
 
+constexpr int64_t shortest_transposed = 8;
+
 /// Moves the axis along which x is compact to the second last place, if transposing pays.
 bool order_for_transposing(Axes& axes) {
   const auto compact =
       std::ranges::find_if(axes, [](const auto& axis) { return std::abs(axis.x_stride) == 1; });
   if (compact >= axes.end() - 1) return false;
-  if (std::min(compact->extent, axes.back().extent) < transposed_side / 4) return false;
+  if (std::min(compact->extent, axes.back().extent) < shortest_transposed) return false;
   std::iter_swap(compact, axes.end() - 2);
   return true;
 }
 
-/// The squares that the kernel walks over.
+/// The kernel has a block for each.
 int64_t count_squares(const CopyAxes& layout) {
   int64_t items = 1;
   for (int i = 0; i < layout.count; ++i) {
@@ -80,8 +82,8 @@ Kernel kernel_for(const Gpu& gpu, const Copy& op) {
   std::copy(axes.end() - layout.count, axes.end(), layout.axes);
   axes.resize(axes.size() - layout.count);
 
-  const int64_t items = count_squares(layout);
-  const Grid grid = Grid::over(items * 256, 256);
+  const Grid grid{count_squares(layout), transposing_threads};
+  if (grid.blocks > Grid::most_blocks) return std::get<Kernel>(kernel_for(gpu, as_fused(copy)));
   const Function function(gpu, {"copy.cuh", fmt::format("transpose<{}, {}>", to_string(op.x_dtype),
                                                         to_string(op.y_dtype))});
   const int64_t x_size = size_of(op.x_dtype);
@@ -90,7 +92,7 @@ Kernel kernel_for(const Gpu& gpu, const Copy& op) {
             for_each_position(axes, 0, 0, [&](int64_t x, int64_t y) {
               function.launch(grid, buffers.stream,
                               static_cast<const std::byte*>(buffers.in[0]) + x * x_size,
-                              static_cast<std::byte*>(buffers.out[0]) + y * y_size, items, layout);
+                              static_cast<std::byte*>(buffers.out[0]) + y * y_size, layout);
             });
           }};
 }

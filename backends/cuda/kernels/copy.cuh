@@ -9,11 +9,11 @@ struct Offsets {
 };
 
 /// Where the row-major `position` in the first `count` axes lies.
-inline Offsets locate(const CopyAxes& layout, int count, i64 position) {
+inline Offsets locate(const CopyAxes& layout, int count, u32 position) {
   Offsets offsets;
   for (int i = count - 1; i >= 0; --i) {
     const CopyAxes::Axis& axis = layout.axes[i];
-    const i64 rest = i == 0 ? 0 : position / axis.extent;
+    const u32 rest = i == 0 ? 0 : position / static_cast<u32>(axis.extent);
     const i64 step = position - rest * axis.extent;
     offsets.x += step * axis.x_stride;
     offsets.y += step * axis.y_stride;
@@ -28,33 +28,40 @@ __global__ void fill(T* y, i64 count, f64 value) {
   for_each_item(count, [&](i64 i) { y[i] = element; });
 }
 
-/// For x that is compact along the second last axis and y along the last. Squares of the two pass
-/// through shared memory, so that a warp both reads and writes neighbours.
+/// For x that is compact along the second last axis and y along the last. Each block passes one
+/// square of the two through shared memory, so that a warp both reads and writes neighbours.
 template <class From, class To>
-__global__ void transpose(const From* x, To* y, i64 squares,
-                          const __grid_constant__ CopyAxes layout) {
+__global__ void __launch_bounds__(transposing_threads)
+    transpose(const From* x, To* y, const __grid_constant__ CopyAxes layout) {
   constexpr int side = transposed_side;
-  __shared__ To square[side][side + 1];
+  constexpr int step = transposing_threads / side;
+  // One more word in each row puts the cells of a column in different banks.
+  __shared__ To square[side][side + (sizeof(To) < 4 ? 4 / sizeof(To) : 1)];
   const CopyAxes::Axis& rows = layout.axes[layout.count - 2];
   const CopyAxes::Axis& columns = layout.axes[layout.count - 1];
-  const i64 down = (rows.extent + side - 1) / side;
-  const i64 across = (columns.extent + side - 1) / side;
+  const u32 down = (rows.extent + side - 1) / side;
+  const u32 across = (columns.extent + side - 1) / side;
+  const i64 left = i64{blockIdx.x % across} * side;
+  const i64 top = i64{blockIdx.x / across % down} * side;
+  const int height = min(rows.extent - top, i64{side});
+  const int width = min(columns.extent - left, i64{side});
+  const Offsets at = locate(layout, layout.count - 2, blockIdx.x / across / down);
   const int lane = threadIdx.x % side;
+  const int first = threadIdx.x / side;
 
-  for (i64 index = blockIdx.x; index < squares; index += gridDim.x) {
-    const i64 left = index % across * side;
-    const i64 top = index / across % down * side;
-    const Offsets at = locate(layout, layout.count - 2, index / across / down);
-    for (int i = threadIdx.x / side; i < side; i += blockDim.x / side) {
-      if (top + lane >= rows.extent || left + i >= columns.extent) break;
-      square[lane][i] =
-          convert<To>(x[at.x + (top + lane) * rows.x_stride + (left + i) * columns.x_stride]);
-    }
-    __syncthreads();
-    for (int i = threadIdx.x / side; i < side; i += blockDim.x / side) {
-      if (top + i >= rows.extent || left + lane >= columns.extent) break;
-      y[at.y + (top + i) * rows.y_stride + (left + lane) * columns.y_stride] = square[i][lane];
-    }
-    __syncthreads();
+  // All of a thread's loads are in flight before it waits for one.
+  From cells[side / step]{};
+  x += at.x + (top + lane) * rows.x_stride + (left + first) * columns.x_stride;
+#pragma unroll
+  for (int i = 0; i < side / step; ++i, x += step * columns.x_stride) {
+    if (lane < height && first + i * step < width) cells[i] = *x;
+  }
+#pragma unroll
+  for (int i = 0; i < side / step; ++i) square[lane][first + i * step] = convert<To>(cells[i]);
+  __syncthreads();
+  y += at.y + (top + first) * rows.y_stride + (left + lane) * columns.y_stride;
+#pragma unroll
+  for (int i = 0; i < side / step; ++i, y += step * rows.y_stride) {
+    if (lane < width && first + i * step < height) *y = square[first + i * step][lane];
   }
 }

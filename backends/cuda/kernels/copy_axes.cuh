@@ -17,4 +17,5 @@ struct CopyAxes {
 };
 
 /// The side of the square that a block transposes at a time.
-inline constexpr int transposed_side = 32;
+inline constexpr int transposed_side = 64;
+inline constexpr int transposing_threads = 256;
