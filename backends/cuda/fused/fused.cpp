@@ -169,7 +169,8 @@ Prepared kernel_for(const Gpu& gpu, const Fused& op) {
                       (wide->can_take(buffers) ? wide : unaligned)->run(buffers);
                     },
                 .scratch_bytes = std::max(wide->scratch_bytes(), unaligned->scratch_bytes()),
-                .warm_up = [wide] { wide->warm_up(); }};
+                .warm_up = [wide] { wide->warm_up(); },
+                .stores_rows_once = true};
 }
 
 }  // namespace tarn::cuda

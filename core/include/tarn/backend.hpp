@@ -44,6 +44,9 @@ struct Kernel {
   std::function<void()> warm_up{};
   /// The one in which it takes a convolution's weight unpacked, or gives that weight's gradient.
   MemoryFormat weight_format = MemoryFormat::channels_first;
+  /// For a Fused program, whether it stores what follows from a reduction just once. Such a result
+  /// may then overwrite an input that nothing else in the program depends on.
+  bool stores_rows_once = false;
 };
 
 /// Why a backend will not run a valid operator.

@@ -2,18 +2,41 @@
 
 #include <algorithm>
 
+#include "core/src/planner.hpp"
+
 namespace tarn {
 namespace {
 
+/// Whether the output follows from a reduction, and is all that follows from the input.
+bool is_row_update(const Fused& op, int64_t input, int64_t output) {
+  const std::vector<bool> follows_reduction = op.follows_reductions();
+  std::vector<bool> follows_input;
+  for (const Instruction& step : op.program) {
+    const bool follows = (step.code == Opcode::load && step.immediate == input) ||
+                         std::ranges::any_of(step.used(), [&](int i) { return follows_input[i]; });
+    if (step.code == Opcode::store && step.immediate == output) {
+      if (!follows_reduction[step.arguments[0]]) return false;
+    } else if (follows && (step.code == Opcode::store || is_reduction(step.code))) {
+      return false;
+    }
+    follows_input.push_back(follows);
+  }
+  return true;
+}
+
 /// Whether it reads each element of `input` only to write the same one of `result`.
 bool works_in_place(const Launch& launch, BufferId input, BufferId result) {
-  const Fused* op = launch.plan ? std::get_if<Fused>(&launch.plan->op()) : nullptr;
-  if (op == nullptr || op->reduced != 0) return false;
-  const auto output = std::ranges::find(launch.outputs, result, &Address::buffer);
-  for (std::size_t i = 0; i < launch.inputs.size(); ++i) {
+  if (!launch.plan) return false;
+  const Fused* op = std::get_if<Fused>(&launch.plan->op());
+  if (op == nullptr || (op->reduced != 0 && !launch.plan->data().kernel.stores_rows_once))
+    return false;
+  const auto output =
+      std::ranges::find(launch.outputs, result, &Address::buffer) - launch.outputs.begin();
+  for (int64_t i = 0; i < std::ssize(launch.inputs); ++i) {
     if (launch.inputs[i].buffer == input &&
-        (launch.inputs[i].bytes != output->bytes ||
-         op->inputs[i] != op->outputs[output - launch.outputs.begin()]))
+        (launch.inputs[i].bytes != launch.outputs[output].bytes ||
+         op->inputs[i] != op->outputs[output] ||
+         (op->reduced != 0 && !is_row_update(*op, i, output))))
       return false;
   }
   return true;

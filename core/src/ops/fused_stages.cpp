@@ -63,6 +63,11 @@ class Stages {
     return is_uniform_[i] && levels_[i] == level && argument_count(code) > 0 && !is_reduction(code);
   }
 
+  /// Whether the instruction shares a stage with the first work on rows, and so needs none stored.
+  bool is_in_first_stage(int i) const {
+    return joins_rows_ && (levels_[i] == 0 || (levels_[i] == 1 && is_uniform_[i]));
+  }
+
   Sinks sinks_at(int level) const {
     Sinks sinks;
     for (int i = 0; const Instruction& step : op_.program) {
@@ -73,6 +78,7 @@ class Stages {
         (step.code == Opcode::sum_across ? sinks.across : sinks.on_elements).push_back(i);
       for (const int argument : step.used()) {
         if (works_on_rows(argument, level) && !works_on_rows(i, level) &&
+            !(level == 0 && is_in_first_stage(i)) &&
             std::ranges::count(sinks.on_rows, argument) == 0)
           sinks.on_rows.push_back(argument);
       }

@@ -87,6 +87,7 @@ struct Instruction {
 
 /// A straight-line program that runs at every point of a domain. In: `inputs`. Out: `outputs`.
 /// Unless it reduces, an output may be the very memory of an input that has its type and strides.
+/// `Kernel::stores_rows_once` extends that to some programs that reduce.
 struct Fused {
   /// Strides count elements. An input's may be 0 or negative. An output's are 0 along the axes that
   /// its value was reduced over.
