@@ -18,7 +18,8 @@ TEST_CASE("every pooling design compiles for every architecture") {
     std::set<std::string> compiled;
     for (const testing::Example& example : testing::examples()) {
       // Each architecture takes one of the other forms along.
-      for (const Task& task : testing::both_directions(example.op, architecture == 75 ? 1 : 0)) {
+      for (Task task : testing::both_directions(example.op, architecture == 75 ? 1 : 0)) {
+        task.last_nan_wins = architecture == 80;
         const Variant variant =
             variant_of(task, testing::imagined_gpu(architecture), architecture != 80);
         if (!compiled.insert(variant.design.name(task)).second) continue;

@@ -24,6 +24,7 @@ class SizeRation {
                 static_cast<int64_t>(task.dtype),
                 static_cast<int64_t>(task.result_dtype),
                 static_cast<int64_t>(task.labels),
+                task.last_nan_wins ? 1 : 0,
                 task.backward ? 1 : 0,
                 task.channels,
                 task.inner() > 1 ? 1 : 0};
@@ -128,6 +129,12 @@ Kernel lp_gradient(const PoolBackward& op, const Gpu& gpu) {
 
 Kernel kernel_for(const Gpu& gpu, const Pool& op) {
   return pool::chained(pool::stages_of(op, gpu), op.winners, gpu);
+}
+
+Kernel kernel_for(const Gpu& gpu, const LastNanPool& op) {
+  std::vector<pool::Task> tasks = pool::stages_of(op.pool, gpu);
+  for (pool::Task& task : tasks) task.last_nan_wins = true;
+  return pool::chained(tasks, op.pool.winners, gpu);
 }
 
 Kernel kernel_for(const Gpu& gpu, const PoolBackward& op) {

@@ -81,6 +81,7 @@ Source Variant::source(const Task& task, bool aligned) const {
 
   constant("Kind kind", fmt::format("Kind::{}", kinds.at(static_cast<int>(task.kind))));
   constant("Label labels", fmt::format("Label::{}", labels.at(static_cast<int>(task.labels))));
+  constant("bool last_nan_wins", task.last_nan_wins);
   constant("bool backward", task.backward);
   constant("bool accumulates", task.factor != 0);
   constant("bool counts_cells", task.counts_cells);

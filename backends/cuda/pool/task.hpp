@@ -34,6 +34,7 @@ struct Task {
 
   Label labels = Label::none;
   int64_t winner_bytes = 1;
+  bool last_nan_wins = false;
 
   /// Whether averages have divisors of their own. Otherwise each is its sum times `scale`.
   bool counts_cells = false;

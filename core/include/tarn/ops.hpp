@@ -16,9 +16,9 @@
 
 namespace tarn {
 
-using Op =
-    std::variant<Fill, Copy, Fused, Matmul, MatmulLayer, FusedAttention, Convolution,
-                 ConvolutionLayer, FrozenConvolution, Pool, PoolBackward, Gather, ScatterAdd>;
+using Op = std::variant<Fill, Copy, Fused, Matmul, MatmulLayer, FusedAttention, Convolution,
+                        ConvolutionLayer, FrozenConvolution, Pool, LastNanPool, PoolBackward,
+                        Gather, ScatterAdd>;
 
 /// The operator in a few words, for messages.
 std::string to_string(const Op& op);

@@ -154,6 +154,21 @@ const Rules<Pool> Pool::rules{
     .decomposition = [](const Pool& op,
                         bool declined) { return declined ? with_symmetric_padding(op) : nullptr; }};
 
+const Rules<LastNanPool> LastNanPool::rules{
+    .check =
+        [](const LastNanPool& op) {
+          check(op.pool);
+          require(op.pool.winners != Winners::none, "only winners tell one NaN from another");
+        },
+    .signature = [](const LastNanPool& op,
+                    const Kernel& kernel) { return signature(op.pool, kernel); },
+    .words = [](const LastNanPool& op) { return words(op.pool) + ", won by the last NaN"; },
+    .cost = [](const LastNanPool& op) { return cost(op.pool); },
+    .place = [](LastNanPool& op,
+                const Surroundings& around) { set_format(op.pool, around.format); },
+    .gradient = [](const LastNanPool& op, const Tensors& inputs,
+                   const Tensors& outputs) { return gradient(op.pool, inputs, outputs); }};
+
 const Rules<PoolBackward> PoolBackward::rules{
     .check = [](const PoolBackward& op) { check(op.forward); },
     .signature = backward_signature,
@@ -185,6 +200,12 @@ Tensors run_pool(Pool op, const Tensor& x) {
   };
   if (!Tape::follows(x)) return compute();
   return recorded({x}, compute, [&](const Tensors& outputs) { return gradient(op, {x}, outputs); });
+}
+
+Tensors run_last_nan_pool(Pool op, const Tensor& x) {
+  if (op.winners == Winners::none && !Tape::follows(x)) return run_pool(op, x);
+  if (op.winners == Winners::none) op.winners = Winners::saved;
+  return apply(LastNanPool{op}, {x}, results_of(op, 1));
 }
 
 Tensor run_pool_backward(const Pool& op, const Tensor& dy, const Tensor& source,

@@ -12,6 +12,8 @@ Pool pool_op(const Pooling& pooling, TensorType x, Winners winners = Winners::no
 
 /// y, then the winners if any.
 Tensors run_pool(Pool op, const Tensor& x);
+/// Likewise for max pooling, as a LastNanPool wherever that makes a difference.
+Tensors run_last_nan_pool(Pool op, const Tensor& x);
 
 /// `source` is the winners or x, if the operator takes one. If `into` is defined, that is the
 /// result.

@@ -7,6 +7,7 @@
 /// `if_later` where the later value beats the earlier one, which keeps a tie.
 template <class T, class Tap>
 Tap pick_winner(T earlier, T later, Tap if_earlier, Tap if_later) {
+  if (last_nan_wins) return (later > earlier) | (later != later) ? if_later : if_earlier;
   return !(later <= earlier) & (earlier == earlier) ? if_later : if_earlier;
 }
 
@@ -51,7 +52,8 @@ u32 at_least(Pair<T> a, Pair<T> b) {
 
 template <class T>
 u32 pick_winner(Pair<T> earlier, Pair<T> later, u32 if_earlier, u32 if_later) {
-  const u32 beaten = ~at_least(earlier, later) & at_least(earlier, earlier);
+  const u32 may_lose = at_least(earlier, earlier) | (last_nan_wins ? ~at_least(later, later) : 0);
+  const u32 beaten = ~at_least(earlier, later) & may_lose;
   return (if_later & beaten) | (if_earlier & ~beaten);
 }
 

@@ -12,7 +12,11 @@ Array<U, units> merge_unordered(const Array<U, units>& a, const Array<U, units>&
   if constexpr (is_same<U, PlacedPeak>) {
     unrolled<units>([&](int i) {
       const Tap other = merge(b[i], a[i]).tap;
-      merged[i].tap = paired ? __vminu2(merged[i].tap, other) : min(merged[i].tap, other);
+      const Tap first = paired ? __vminu2(merged[i].tap, other) : min(merged[i].tap, other);
+      const Tap last = paired ? __vmaxu2(merged[i].tap, other) : max(merged[i].tap, other);
+      // Only a NaN beats itself, and only if the last one wins.
+      merged[i].tap =
+          last_nan_wins ? pick_winner(merged[i].value, merged[i].value, first, last) : first;
     });
   }
   return merged;

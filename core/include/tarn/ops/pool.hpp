@@ -31,6 +31,15 @@ struct Pool {
   auto operator<=>(const Pool&) const = default;
 };
 
+/// Max pooling in which a window's last NaN wins, as in PyTorch, where Pool has the first. Its
+/// buffers and its saved winners are those of `pool`. This is no primitive, and has no parts.
+struct LastNanPool {
+  Pool pool;
+
+  static const Rules<LastNanPool> rules;
+  auto operator<=>(const LastNanPool&) const = default;
+};
+
 /// dx = factor * dx + gradient; with `factor` 0 the old dx is not read.
 /// In: dy, then the winners for max pooling or x for Lp. Out: dx.
 ///
