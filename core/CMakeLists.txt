@@ -42,6 +42,7 @@ target_sources(tarn PRIVATE
   src/graph/program_cache.cpp
   src/graph/recompute.cpp
   src/graph/shared_constants.cpp
+  src/graph/split_program.cpp
   src/graph/stateful_programs.cpp
   src/graph/strided_ops.cpp
   src/graph/trace.cpp

@@ -12,6 +12,10 @@ namespace {
 
 constexpr std::size_t most_idle_workspaces = 16;
 
+void* start_of(void* memory) { return memory; }
+void* start_of(const std::shared_ptr<void>& block) { return block.get(); }
+void* start_of(const Tensor& tensor) { return tensor.raw_data(); }
+
 }  // namespace
 
 Tensors Program::new_outputs(const Device& device) const {
@@ -21,18 +25,18 @@ Tensors Program::new_outputs(const Device& device) const {
   return outputs;
 }
 
-Buffers Program::buffers_of(const Launch& launch, const Frame& frame, Stream stream) const {
+Buffers Program::buffers_of(const Launch& launch, const auto& frame, Stream stream) const {
   const auto pointer = [&](const Address& address) {
     const Buffer& buffer = code_.buffers[address.buffer];
     switch (buffer.home) {
       case Buffer::Home::input:
-        return advanced(frame.inputs[buffer.position].raw_data(), address.bytes);
+        return advanced(start_of(frame.inputs[buffer.position]), address.bytes);
       case Buffer::Home::output:
-        return advanced(frame.outputs[buffer.position].raw_data(), address.bytes);
+        return advanced(start_of(frame.outputs[buffer.position]), address.bytes);
       case Buffer::Home::constant: return advanced(buffer.constant.raw_data(), address.bytes);
       case Buffer::Home::arena: break;
     }
-    return advanced(frame.arena.get(), buffer.position + address.bytes);
+    return advanced(start_of(frame.arena), buffer.position + address.bytes);
   };
   Buffers buffers{.scratch = launch.scratch ? pointer(*launch.scratch) : nullptr, .stream = stream};
   for (std::size_t i = 0; i < launch.inputs.size(); ++i)
@@ -44,6 +48,10 @@ Buffers Program::buffers_of(const Launch& launch, const Frame& frame, Stream str
 
 void Program::launch(std::span<const Launch> launches, const Frame& frame, Stream stream) const {
   for (const Launch& each : launches) each.run(buffers_of(each, frame, stream));
+}
+
+void Program::launch(const RawFrame& frame, Stream stream) const {
+  for (const Launch& each : code_.launches) each.run(buffers_of(each, frame, stream));
 }
 
 Work Program::record(std::span<const Launch> launches, const Frame& frame,

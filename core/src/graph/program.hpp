@@ -76,9 +76,17 @@ class Program {
     std::shared_ptr<void> arena;
   };
 
+  /// Likewise, in memory that Tarn does not own.
+  struct RawFrame {
+    std::span<void* const> inputs;
+    std::span<void* const> outputs;
+    void* arena;
+  };
+
   // The parts of `run`, for a caller that keeps frames of its own.
   Tensors new_outputs(const Device& device) const;
   void launch(std::span<const Launch> launches, const Frame& frame, Stream stream) const;
+  void launch(const RawFrame& frame, Stream stream) const;
   /// Some of its launches, which must have run once. It holds on to no memory of the frame.
   Work record(std::span<const Launch> launches, const Frame& frame, const Device& device) const;
   /// Throws if an index was out of range, and otherwise gives the graph's own outputs.
@@ -92,7 +100,7 @@ class Program {
     Work replay;
   };
 
-  Buffers buffers_of(const Launch& launch, const Frame& frame, Stream stream) const;
+  Buffers buffers_of(const Launch& launch, const auto& frame, Stream stream) const;
   void replay(const Frame& call, const Device& device) const;
 
   Code code_;

@@ -7,6 +7,7 @@
 #include "core/src/graph/trace.hpp"
 #include "core/src/ops/convolution.hpp"
 #include "core/src/ops/rules.hpp"
+#include "nn/src/functions/channel_norm.hpp"
 #include "tarn/nn/functions.hpp"
 
 namespace tarn::nn {
@@ -182,7 +183,43 @@ Tensors with_stored_statistics(const Tensors& inputs, const Settings& settings) 
   return {affine(x - channels(1), scale, channels(4)).to(inputs[0].dtype())};
 }
 
+/// From a running statistic and those of the instances. The settings are the momentum, and a factor
+/// on the new value.
+Tensors moved_towards(const Tensors& inputs, const Settings& settings) {
+  const DType wide = at_least_f32(inputs[0].dtype());
+  // In the shape of the new values, so that this joins the kernel that makes them.
+  const Tensor fresh = inputs[1].mean(0, keep_axes).to(wide);
+  const Tensor old = reshaped(inputs[0], fresh.shape()).to(wide);
+  return {(old * (1 - settings[0]) + fresh * (settings[0] * settings[1])).to(inputs[0].dtype())};
+}
+
 }  // namespace
+
+ChannelNormalized normalize_channels(const Tensor& x, const Tensor& running_mean,
+                                     const Tensor& running_variance, const Tensor& weight,
+                                     const Tensor& bias, const ChannelNormOptions& options) {
+  const int rank = x.shape().rank();
+  std::vector<int> axes;
+  double count = 1;
+  for (int axis = options.per_instance ? 2 : 0; axis < rank; ++axis) {
+    if (axis != 1) count *= static_cast<double>(x.shape()[axes.emplace_back(axis)]);
+  }
+  if (count == 1)
+    throw InvalidArgument(
+        fmt::format("the input {} has one value for each channel, which has no variance",
+                    to_string(x.shape())));
+  const auto channels = [&](const Tensor& values) {
+    return values.defined() ? per_channel(values, rank) : values;
+  };
+  const auto moved = [&](const Tensor& running, const Tensor& fresh, double factor) {
+    if (!running.defined() || x.shape().elements() == 0) return running;
+    return composite(moved_towards, {running, fresh}, {options.momentum, factor})[0];
+  };
+  const Normalized own = normalize(x, axes, channels(weight), channels(bias), options.eps);
+  // The running variance is the unbiased one.
+  return {own.y, moved(running_mean, own.mean, 1),
+          moved(running_variance, own.variance, count / (count - 1))};
+}
 
 Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& weight,
                   const Tensor& bias, double eps) {

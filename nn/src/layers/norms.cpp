@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "core/src/graph/apply.hpp"
 #include "core/src/ops/convolution.hpp"
 #include "nn/src/config/fields.hpp"
+#include "nn/src/functions/channel_norm.hpp"
 #include "nn/src/layers/parameters.hpp"
 #include "tarn/nn/functions.hpp"
 
@@ -34,15 +34,6 @@ Shape normalized_shape(Shape shape) {
 
 Tensor parameter_if(bool exists, const Module& module, std::string_view name) {
   return exists ? module.parameter(name) : Tensor();
-}
-
-/// From a running statistic and those of the instances. The settings are the momentum, and a factor
-/// on the new value.
-Tensors moved_towards(const Tensors& inputs, const Settings& settings) {
-  // In the shape of the new values, so that this joins the kernel that makes them.
-  const Tensor fresh = inputs[1].mean(0, keep_axes).to(inputs[0].dtype());
-  return {reshaped(inputs[0], fresh.shape()) * (1 - settings[0]) +
-          fresh * (settings[0] * settings[1])};
 }
 
 }  // namespace
@@ -90,25 +81,14 @@ Tensor ChannelNorm<Rank, PerInstance>::compute(const Tensor& x) const {
     return batch_norm(x, this->parameter("running_mean"), this->parameter("running_var"), weight,
                       bias, own.eps);
 
-  std::vector<int> axes;
-  double count = 1;
-  for (int axis = PerInstance ? 2 : 0; axis < rank; ++axis) {
-    if (axis != 1) count *= static_cast<double>(x.shape()[axes.emplace_back(axis)]);
+  const ChannelNormalized result =
+      normalize_channels(x, parameter_if(own.track_running_stats, *this, "running_mean"),
+                         parameter_if(own.track_running_stats, *this, "running_var"), weight, bias,
+                         {own.eps, own.momentum, PerInstance});
+  if (own.track_running_stats && x.shape().elements() > 0) {
+    this->update_statistic("running_mean", result.running_mean);
+    this->update_statistic("running_var", result.running_variance);
   }
-  if (count == 1)
-    throw InvalidArgument(
-        fmt::format("the input {} has one value for each channel, which has no variance",
-                    to_string(x.shape())));
-  const auto channels = [&](const Tensor& values) {
-    return own.affine ? per_channel(values, rank) : values;
-  };
-  const Normalized result = normalize(x, axes, channels(weight), channels(bias), own.eps);
-  if (!own.track_running_stats || x.shape().elements() == 0) return result.y;
-  // The running variance is the unbiased one.
-  for (const auto& [name, value, factor] : {std::tuple("running_mean", result.mean, 1.0),
-                                            {"running_var", result.variance, count / (count - 1)}})
-    this->update_statistic(
-        name, composite(moved_towards, {this->parameter(name), value}, {own.momentum, factor})[0]);
   return result.y;
 }
 
