@@ -1,4 +1,6 @@
-add_executable(tarn_cli input_types.cpp inspect.cpp load_model.cpp main.cpp run.cpp run_files.cpp
+# The Python package has the command too.
+add_library(tarn_commands STATIC
+  command_line.cpp input_types.cpp inspect.cpp load_model.cpp run.cpp run_files.cpp
   train/batch_counters.cpp
   train/data.cpp
   train/history.cpp
@@ -11,9 +13,12 @@ add_executable(tarn_cli input_types.cpp inspect.cpp load_model.cpp main.cpp run.
   train/score.cpp
   train/tally.cpp
   train/train.cpp)
-set_target_properties(tarn_cli PROPERTIES OUTPUT_NAME tarn)
-target_include_directories(tarn_cli PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_definitions(tarn_cli PRIVATE TARN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tarn_cli PRIVATE tarn CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_include_directories(tarn_commands PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(tarn_commands PRIVATE TARN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tarn_commands PUBLIC tarn fmt::fmt PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The library does the work, and this builds several times faster unoptimised.
-target_compile_options(tarn_cli PRIVATE -O0)
+target_compile_options(tarn_commands PRIVATE -O0)
+
+add_executable(tarn_cli main.cpp)
+set_target_properties(tarn_cli PROPERTIES OUTPUT_NAME tarn)
+target_link_libraries(tarn_cli PRIVATE tarn_commands)

@@ -40,10 +40,16 @@ struct Options {
   bool profile = false;
 
   Device device() const { return Device(backend.empty() ? "cpu" : backend); }
+  std::optional<DType> chosen_type() const {
+    return dtype.empty() ? std::nullopt : std::optional(parse_dtype(dtype));
+  }
   MemoryFormat format_or(MemoryFormat otherwise) const {
     return memory_format.empty() ? otherwise : parse_memory_format(memory_format);
   }
 };
+
+/// Returns the exit status.
+int run_command_line(int argc, const char* const* argv);
 
 /// With the options' picture settings.
 nn::ModelFile load_model(const Options& options);

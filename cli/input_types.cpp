@@ -21,6 +21,23 @@ bool casts_to_integers(const Graph& graph, std::size_t input) {
   });
 }
 
+/// The type that a model computes in by its own account, if it declares its inputs.
+std::optional<DType> declared_type(const nn::Module& model) {
+  const std::vector<nn::DeclaredInput> declared = model.declared_inputs();
+  if (declared.empty()) return std::nullopt;
+  for (const nn::DeclaredInput& input : declared) {
+    if (is_floating(input.dtype) && !input.is_read) return input.dtype;
+  }
+  return nn::type_of_weights(model);
+}
+
+/// False for an input that the model declares in a type of its own.
+bool follows_dtype(const nn::Module& model, std::size_t input) {
+  const std::vector<nn::DeclaredInput> declared = model.declared_inputs();
+  return input >= declared.size() ||
+         (!declared[input].is_read && declared[input].dtype == declared_type(model));
+}
+
 /// What is not in the model's usual type keeps the one that it is declared in. Floating-point
 /// values are not made integers, so that the model refuses them.
 std::vector<TensorType> as_declared(const nn::Module& model, std::vector<TensorType> types,
@@ -35,19 +52,17 @@ std::vector<TensorType> as_declared(const nn::Module& model, std::vector<TensorT
 
 }  // namespace
 
-std::optional<DType> declared_type(const nn::Module& model) {
-  const std::vector<nn::DeclaredInput> declared = model.declared_inputs();
-  if (declared.empty()) return std::nullopt;
-  for (const nn::DeclaredInput& input : declared) {
-    if (is_floating(input.dtype) && !input.is_read) return input.dtype;
+Precision precision_for(const nn::Module& model, const std::vector<TensorType>& stored,
+                        std::optional<DType> chosen) {
+  std::optional<DType> widest;
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    if (is_floating(stored[i].dtype) && follows_dtype(model, i))
+      widest = promote(widest.value_or(stored[i].dtype), stored[i].dtype);
   }
-  return nn::type_of_weights(model);
-}
-
-bool follows_dtype(const nn::Module& model, std::size_t input) {
-  const std::vector<nn::DeclaredInput> declared = model.declared_inputs();
-  return input >= declared.size() ||
-         (!declared[input].is_read && declared[input].dtype == declared_type(model));
+  const std::optional<DType> declared = declared_type(model);
+  const DType of_inputs = widest.value_or(declared.value_or(DType::f32));
+  const DType usual = declared.value_or(model.parameters().empty() ? of_inputs : DType::f32);
+  return {chosen.value_or(usual), promote(of_inputs, chosen.value_or(usual))};
 }
 
 std::vector<TensorType> input_types(const nn::Module& model, const std::vector<TensorType>& stored,
@@ -86,6 +101,25 @@ std::vector<TensorType> input_types(const nn::Module& model, const std::vector<T
     if (traced.calls.size() > furthest.first) furthest = {traced.calls.size(), surprises};
   }
   return chosen(furthest.second);
+}
+
+std::vector<TensorType> types_for_shapes(const nn::Module& model, const std::vector<Shape>& shapes,
+                                         std::optional<DType> chosen, MemoryFormat format) {
+  // Shapes alone do not say which inputs are integers, so they all may be.
+  std::vector<TensorType> stored;
+  stored.reserve(shapes.size());
+  for (const Shape& shape : shapes) stored.push_back({shape, DType::i64, format});
+  return input_types(model, stored, precision_for(model, stored, chosen).working);
+}
+
+std::vector<Shape> usual_shapes(const nn::ModelFile& file) {
+  std::vector<Shape> shapes = file.more_input_shapes;
+  if (file.input_shape) shapes.insert(shapes.begin(), *file.input_shape);
+  if (!shapes.empty()) return shapes;
+  for (const nn::DeclaredInput& input : file.model->declared_inputs()) {
+    if (input.shape) std::ranges::replace(shapes.emplace_back(*input.shape), -1, 1);
+  }
+  return shapes;
 }
 
 }  // namespace tarn::cli

@@ -1,17 +1,28 @@
 #pragma once
 
-#include <tarn/nn/module.hpp>
+#include <tarn/nn/model_file.hpp>
 
 namespace tarn::cli {
 
-/// The type that a model computes in by its own account, if it declares its inputs.
-std::optional<DType> declared_type(const nn::Module& model);
-/// False for an input that the model declares in a type of its own.
-bool follows_dtype(const nn::Module& model, std::size_t input);
+struct Precision {
+  /// The type to compute in, and the one in which its results are handed over.
+  DType working;
+  DType results;
+};
+
+/// For inputs that are `stored` so, unless the user has `chosen` the type to compute in.
+Precision precision_for(const nn::Module& model, const std::vector<TensorType>& stored,
+                        std::optional<DType> chosen);
 
 /// The types in which `model` gets the inputs. Each becomes `dtype`, unless it holds integers or
 /// bools that the model uses as such.
 std::vector<TensorType> input_types(const nn::Module& model, const std::vector<TensorType>& stored,
                                     DType dtype);
+/// Likewise for inputs of which only the shapes are known.
+std::vector<TensorType> types_for_shapes(const nn::Module& model, const std::vector<Shape>& shapes,
+                                         std::optional<DType> chosen, MemoryFormat format);
+
+/// The shapes that the file gives for its inputs, with a length of 1 for any axis that is free.
+std::vector<Shape> usual_shapes(const nn::ModelFile& file);
 
 }  // namespace tarn::cli

@@ -51,14 +51,9 @@ void summary(const Options& options) {
     std::cout << to_string(*file.model, options.depth) << '\n';
     return;
   }
-  std::vector<Shape> shapes = file.more_input_shapes;
-  if (file.input_shape) shapes.insert(shapes.begin(), *file.input_shape);
-  const bool guesses = shapes.empty() && options.input_shapes.empty();
-  // An axis that the model leaves free is tried with a length of 1.
-  for (const nn::DeclaredInput& input : file.model->declared_inputs()) {
-    if (guesses && input.shape) std::ranges::replace(shapes.emplace_back(*input.shape), -1, 1);
-  }
-  if (!options.input_shapes.empty()) shapes.clear();
+  const bool guesses = options.input_shapes.empty() && !file.input_shape;
+  std::vector<Shape> shapes;
+  if (options.input_shapes.empty()) shapes = usual_shapes(file);
   for (const std::string& text : options.input_shapes) shapes.push_back(parse_shape(text));
   const std::optional<Device> device =
       options.backend.empty() ? std::nullopt : std::optional(Device(options.backend));
@@ -66,14 +61,9 @@ void summary(const Options& options) {
     if (shapes.empty())
       throw InvalidArgument(
           "it has no input_shape; pass --input-shape, or --format tree, which needs none");
-    // Shapes alone do not say which inputs are integers, so they all may be.
-    std::vector<TensorType> inputs;
-    inputs.reserve(shapes.size());
-    for (const Shape& shape : shapes)
-      inputs.push_back({shape, DType::i64, options.format_or(MemoryFormat::channels_first)});
-    inputs = input_types(*file.model, inputs,
-                         options.dtype.empty() ? declared_type(*file.model).value_or(DType::f32)
-                                               : parse_dtype(options.dtype));
+    const std::vector<TensorType> inputs =
+        types_for_shapes(*file.model, shapes, options.chosen_type(),
+                         options.format_or(MemoryFormat::channels_first));
     nn::Summary result = nn::summarize_all(*file.model, inputs);
     if (device && result.error.empty())
       result.add_steps(

@@ -103,16 +103,10 @@ void run(const Options& options) {
 
   Tensors inputs = files.read_inputs();
   std::vector<TensorType> types;
-  std::optional<DType> widest_input;
-  for (const Tensor& input : inputs) {
-    if (is_floating(input.dtype()) && follows_dtype(model, types.size()))
-      widest_input = promote(widest_input.value_or(input.dtype()), input.dtype());
+  for (const Tensor& input : inputs)
     types.push_back({input.shape(), input.dtype(), options.format_or(input.memory_format())});
-  }
-  const std::optional<DType> declared = declared_type(model);
-  const DType input_type = widest_input.value_or(declared.value_or(DType::f32));
-  const DType usual_type = declared.value_or(model.parameters().empty() ? input_type : DType::f32);
-  const DType dtype = options.dtype.empty() ? usual_type : parse_dtype(options.dtype);
+  const Precision precision = precision_for(model, types, options.chosen_type());
+  const DType dtype = precision.working;
   types = input_types(model, types, dtype);
   for (std::size_t i = 0; i < inputs.size(); ++i)
     inputs[i] = inputs[i].to(types[i].dtype).to(types[i].format).to(device);
@@ -139,8 +133,7 @@ void run(const Options& options) {
   // A result in another type than the one computed in was the model's own choice.
   const auto make_writable = [&](Tensor& result) {
     if (result.defined())
-      result = result.to(Device()).to(result.dtype() == dtype ? promote(input_type, dtype)
-                                                              : result.dtype());
+      result = result.to(Device()).to(result.dtype() == dtype ? precision.results : result.dtype());
   };
   std::ranges::for_each(results.outputs, make_writable);
   std::ranges::for_each(results.inputs, make_writable);
