@@ -3,6 +3,8 @@
 // The one entry point of each built-in backend.
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "tarn/backend.hpp"
 
@@ -22,4 +24,6 @@ std::shared_ptr<Backend> open();
 namespace tarn::cuda {
 /// Throws Unsupported, with the reason, if there is no such GPU.
 std::shared_ptr<Backend> open(int index);
+/// Where to look for NVIDIA's libraries before asking the system. Fill it before opening a GPU.
+inline std::vector<std::string> library_folders;
 }  // namespace tarn::cuda

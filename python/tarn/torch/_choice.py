@@ -1,0 +1,51 @@
+"""Which calls Tarn takes: those that it runs faster. docs/python.md lists the rules."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from tarn.torch._operations import AdaptivePool, Pool
+
+# Up to so many elements of x, on the CPU and on a GPU, a call from Python costs about as much as
+# Tarn's kernel saves.
+_FEWEST_ELEMENTS = {
+    "pooling": (1 << 16, 1 << 21),
+    "mean": (1 << 17, 1 << 22),
+    "batch norm": (1 << 18, 1 << 20),
+    "depthwise": (1 << 12, 1 << 21),
+}
+_MOST_TAPS = 81
+
+
+def takes_pooling(pool: Pool, x: Tensor) -> bool:
+    if isinstance(pool, AdaptivePool):
+        if pool.is_mean():
+            return _is_large("mean", x)
+    elif not pool.has_torch_operator():
+        return True
+    # On a GPU, PyTorch adds these gradients up in whatever order its threads arrive.
+    is_unordered = isinstance(pool, AdaptivePool) or pool.rank == 3
+    if is_unordered and x.is_cuda and x.requires_grad and torch.is_grad_enabled():
+        return True
+    return _is_large("pooling", x)
+
+
+def takes_batch_norm(x: Tensor, training: bool) -> bool:
+    return _is_large("batch norm", x) and (training or x.is_cuda) and x.dtype is not torch.float64
+
+
+def takes_depthwise(x: Tensor, kernel: tuple[int, ...]) -> bool:
+    taps, is_channels_last = math.prod(kernel), x.stride(1) == 1
+    if taps > _MOST_TAPS or x.dtype is torch.float64:
+        return False
+    if x.is_cpu:
+        gains = torch.is_grad_enabled() or x.numel() <= 1 << 18
+        return is_channels_last and gains and _is_large("depthwise", x)
+    if is_channels_last and taps <= 9 and not torch.is_grad_enabled():
+        return False  # cuDNN does this as quickly.
+    return _is_large("depthwise", x, weight=max(1, taps // 9))
+
+
+def _is_large(kind: str, x: Tensor, weight: int = 1) -> bool:
+    return x.numel() * weight > _FEWEST_ELEMENTS[kind][1 if x.is_cuda else 0]

@@ -1,0 +1,102 @@
+"""PyTorch's batch norms and convolutions, and timm's variants of them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from tarn.torch._choice import takes_batch_norm, takes_depthwise
+from tarn.torch._eager import is_plain, run
+from tarn.torch._operations import BatchNorm, Depthwise
+from tarn.torch._plan import autocast_type
+from tarn.torch._swapped import Swapped
+from tarn.torch._windows import frozen
+
+
+def _normalized(layer: Any, x: Tensor) -> Tensor | None:
+    """None if PyTorch must do it."""
+    if not is_plain(x) or not takes_batch_norm(x, layer.training):
+        return None
+    mean, variance = layer.running_mean, layer.running_var
+    training = layer.training or (mean is None and variance is None)
+    updates = layer.training and layer.track_running_stats
+    if updates and layer.momentum is None:
+        return None  # The momentum would be another at each step, and each needs a plan.
+    if layer.training and not updates:
+        mean = variance = None
+    layer._check_input_dim(x)
+    norm = BatchNorm(training, layer.momentum if updates else 0.0, layer.eps)
+    count = layer.num_batches_tracked if updates else None
+    return run(norm, x, mean, variance, layer.weight, layer.bias, count)  # type: ignore[no-any-return]
+
+
+def is_depthwise(layer: Any) -> bool:
+    return bool(1 < layer.groups == layer.in_channels == layer.out_channels)
+
+
+def _convolved(layer: Any, x: Tensor, weight: Tensor, bias: Any, pads_first: bool) -> Tensor | None:
+    """None if PyTorch must do it."""
+    if layer.groups == 1 or not is_plain(x) or x.dim() != weight.dim():
+        return None
+    shape = tuple(weight.shape)
+    if shape[:2] != (layer.groups, 1) or not takes_depthwise(x, shape[2:]):
+        return None
+    if x.dtype is torch.float32 and (dtype := autocast_type(x)):
+        x = x.to(dtype)  # So that only the smaller copy is saved, as in PyTorch.
+    padding = "same" if pads_first else frozen(layer.padding)
+    windows = shape[2:], frozen(layer.stride), padding, frozen(layer.dilation)
+    convolution = Depthwise(*windows, pads_first)
+    return run(convolution, x, weight, bias)  # type: ignore[no-any-return]
+
+
+class _BatchNorm(Swapped):
+    def forward(self, input: Tensor) -> Any:
+        if isinstance(input, fx.Proxy):
+            # torch.fx cannot trace the checks in PyTorch's forward, and skips only its own classes.
+            path = input.tracer.path_of_module(self)
+            return input.tracer.create_proxy("call_module", path, (input,), {})
+        y = _normalized(self, input)
+        return super().forward(input) if y is None else y
+
+
+class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):
+    """torch.nn.BatchNorm1d, on Tarn's kernels where those are faster."""
+
+
+class BatchNorm2d(_BatchNorm, nn.BatchNorm2d):
+    """torch.nn.BatchNorm2d, on Tarn's kernels where those are faster."""
+
+
+class BatchNorm3d(_BatchNorm, nn.BatchNorm3d):
+    """torch.nn.BatchNorm3d, on Tarn's kernels where those are faster."""
+
+
+class _Conv(Swapped):
+    def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        pads_with_zeros = self.padding_mode == "zeros"
+        y = _convolved(self, input, weight, bias, pads_first=False) if pads_with_zeros else None
+        return super()._conv_forward(input, weight, bias) if y is None else y  # type: ignore[misc]
+
+
+class Conv1d(_Conv, nn.Conv1d):
+    """torch.nn.Conv1d. If it is depthwise, it runs on Tarn's kernels where those are faster."""
+
+
+class Conv2d(_Conv, nn.Conv2d):
+    """torch.nn.Conv2d. If it is depthwise, it runs on Tarn's kernels where those are faster."""
+
+
+class BatchNormAct2d(Swapped):
+    """Goes in front of timm's class of this name."""
+
+    def forward(self: Any, x: Tensor) -> Any:
+        y = _normalized(self, x)
+        return super().forward(x) if y is None else self.act(self.drop(y))
+
+
+class Conv2dSame(Swapped):
+    """Goes in front of timm's class of this name."""
+
+    def forward(self: Any, x: Tensor) -> Any:
+        y = _convolved(self, x, self.weight, self.bias, pads_first=True)
+        return super().forward(x) if y is None else y
