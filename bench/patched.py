@@ -1,8 +1,7 @@
 """Times PyTorch networks with and without `tarn.torch.patch`. Needs the wheel and torchvision.
 
 A step of training is forward, cross-entropy, backward and SGD with momentum. On a GPU it runs under
-bf16 autocast. Two copies of a network take turns, and each time is the median of the turns. A GPU
-also gets the time for which it was busy, which is shorter where the host holds a step back.
+bf16 autocast. Two copies of a network take turns, and each time is the median of the turns.
 """
 
 import argparse
@@ -40,7 +39,8 @@ def step_of(
     return step
 
 
-def milliseconds(step: Callable[[], None], on_gpu: bool) -> float:
+def milliseconds(step: Callable[[], None]) -> float:
+    on_gpu = torch.cuda.is_initialized()
     steps = 5 if on_gpu else 1
     start = time.perf_counter()
     for _ in range(steps):
@@ -63,10 +63,6 @@ def busy_milliseconds(step: Callable[[], None]) -> float:
     return busy / 1000
 
 
-def compared(theirs: float, ours: float) -> list[str]:
-    return [f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.2f}"]
-
-
 def measure(name: str, batch: int, layout: str, options: argparse.Namespace) -> list[str]:
     extras = {"aux_logits": False, "init_weights": False} if name == "googlenet" else {}
     plain = getattr(torchvision.models, name)(**extras)
@@ -75,10 +71,10 @@ def measure(name: str, batch: int, layout: str, options: argparse.Namespace) -> 
     tarn.torch.patch(patched)
     x = torch.rand(batch, 3, 224, 224, device=options.device).to(memory_format=LAYOUTS[layout])
     steps = [step_of(model, x, options) for model in (plain, patched)]
-    turns = [[milliseconds(step, x.is_cuda) for step in steps] for _ in range(1 + options.turns)]
-    times = [statistics.median(each) for each in zip(*turns[1:], strict=True)]
-    row = [name, str(batch), layout, *compared(*times)]
-    return row + (compared(*map(busy_milliseconds, steps)) if x.is_cuda else [])
+    timer = busy_milliseconds if options.busy else milliseconds
+    turns = [[timer(step) for step in steps] for _ in range(1 + options.turns)]
+    theirs, ours = map(statistics.median, zip(*turns[1:], strict=True))
+    return [name, str(batch), layout, f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.2f}"]
 
 
 def main() -> None:
@@ -90,11 +86,10 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--infer", action="store_true", help="time inference instead")
     parser.add_argument("--compile", action="store_true", help="run both under torch.compile")
+    parser.add_argument("--busy", action="store_true", help="count only while the GPU is busy")
     options = parser.parse_args()
 
     head = ["model", "batch", "channels", "PyTorch ms", "patched ms", "speed-up"]
-    if options.device == "cuda":
-        head += ["GPU busy, PyTorch ms", "GPU busy, patched ms", "their ratio"]
     print(report.table(head, []), end="")
     for batch, layout, name in itertools.product(options.batch, options.channels, options.networks):
         print("|", " | ".join(measure(name, batch, layout, options)), "|", flush=True)

@@ -112,6 +112,7 @@ SplitProgram pooling(const Site& site, bool is_max, int rank, const Windows& win
 /// The inputs are x, the running mean and variance, the weight, the bias, and a count of the
 /// batches.
 SplitProgram batch_norm(const Site& site, bool training, double momentum, double eps) {
+  if (site.y().format != site.x().format) throw Unsupported("it would have to transpose too");
   return build_layer(site, [&](Tensors& inputs) {
     if (!training)
       return Tensors{nn::batch_norm(inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], eps)};

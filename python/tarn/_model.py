@@ -18,6 +18,8 @@ Path = str | os.PathLike[str]
 _GPU_MEMORY = (2, 13)
 _DEFAULT_STREAM = 1
 
+_TYPE_NAMES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+
 
 class Model:
     """A model that `tarn.load` has made ready for one device. Threads can share it."""
@@ -46,6 +48,8 @@ class Model:
 
         Without shapes it uses those of the file. If the file has none, it only lists the layers.
         """
+        if not all(numpy.ndim(shape) == 1 for shape in input_shapes):
+            raise TypeError("each input needs a shape of its own, as in summary((1, 3, 224, 224))")
         return self._compiled.summary(input_shapes, depth).rstrip("\n")
 
     def load_picture(self, path: Path) -> numpy.typing.NDArray[Any]:
@@ -73,7 +77,7 @@ class Model:
 
 
 def load(
-    path: Path, weights: Path | None = None, device: str = "cpu", *, dtype: str | None = None
+    path: Path, weights: Path | None = None, device: str = "cpu", *, dtype: Any = None
 ) -> Model:
     """Loads a model from a JSON or ONNX file.
 
@@ -81,9 +85,9 @@ def load(
         weights: A safetensors file. An ONNX model has weights of its own, and any model can be
             summarised without them.
         device: "cpu", "cuda" or, for another GPU, such as "cuda:1".
-        dtype: The type to compute in: "f32", "f64", "f16" or "bf16". By default an ONNX model
-            computes in the type that it declares, a JSON model with weights in f32, and one
-            without in the type of its input.
+        dtype: The type to compute in: "f32", "f64", "f16", "bf16", or the same from NumPy or
+            PyTorch. By default an ONNX model computes in the type that it declares, a JSON model
+            with weights in f32, and one without in the type of its input.
 
     Raises:
         OSError: A file cannot be opened.
@@ -95,7 +99,14 @@ def load(
     _require_readable(path)
     if weights is not None:
         _require_readable(weights)
-    return Model(core.Model(path, weights, str(device), dtype))
+    return Model(core.Model(path, weights, str(device), None if dtype is None else _name_of(dtype)))
+
+
+def _name_of(dtype: Any) -> str:
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    if name not in (*_TYPE_NAMES, *_TYPE_NAMES.values()):
+        raise ValueError(f"dtype is {dtype!r}, but must be f32, f64, f16 or bf16")
+    return _TYPE_NAMES.get(name, name)
 
 
 def _require_readable(path: Path) -> None:
@@ -110,14 +121,24 @@ def _as_array(value: Any) -> Any:
 
 def _exported(array: Any) -> Any:
     if isinstance(array, numpy.ndarray):
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"an input must hold numbers, not {array.dtype}")
-        return numpy.require(array, array.dtype.newbyteorder("="), "A")
+        return numpy.require(array, _nearest_type(array), "A")
     if array is None:
         return None
+    if hasattr(array, "resolve_neg"):  # DLPack would lose the sign of such a view of PyTorch's.
+        array = array.resolve_neg()
     # Naming Tarn's stream makes it wait for the work that is still writing the array.
     on_gpu = array.__dlpack_device__()[0] in _GPU_MEMORY
     return array.__dlpack__(stream=_DEFAULT_STREAM) if on_gpu else array.__dlpack__()
+
+
+def _nearest_type(array: numpy.typing.NDArray[Any]) -> Any:
+    """The array's own type if Tarn has it, and otherwise one that holds its values."""
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"an input must hold numbers, not {array.dtype}")
+    for name in ["bool", "uint8", "int8", "int32", "int64", "float16", "float32"]:
+        if numpy.can_cast(array.dtype, name):
+            return name
+    return "int64" if array.dtype.kind == "u" and array.max(initial=0) < 1 << 63 else "float64"
 
 
 def _importer_like(array: Any) -> Callable[[Any], Any]:

@@ -2,14 +2,16 @@ import copy
 
 import tarn.torch
 import torch
-from tarn.torch import _layers, _pooling
+from tarn.torch import _layers, _plans, _pooling
 from torch import nn
 
 
 def take_every_call(assign=setattr):
-    assign(_pooling, "takes_pooling", lambda *_: True)
+    assign(_plans.plans, "_credit", 1 << 40)
+    for module in [_pooling, _pooling._compiled] if _pooling.COMPILES_TO_TARN else [_pooling]:
+        assign(module, "takes_pooling", lambda *_: True)
     for name in ["takes_batch_norm", "takes_depthwise"]:
-        assign(_layers, name, lambda x, _: x.dtype != torch.float64)
+        assign(_layers, name, lambda x, *_: x.dtype != torch.float64)
 
 
 def small_network():

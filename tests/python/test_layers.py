@@ -29,15 +29,16 @@ def compare(dice, theirs, x, autocast, slack):
                     ours(x)
                 return False
             y = ours(x)
-            # PyTorch's own gradients are wrong for some strides of axes of length 1.
-            reference = copy.deepcopy(theirs)
-            of_reference = reference(x.clone(memory_format=torch.contiguous_format))
         assert_same_results(y, expected, slack)
         coarse = slack * (1000 if y.dtype.itemsize == 2 else 1)
         for own, other in zip(ours.buffers(), theirs.buffers(), strict=True):
             assert_close(own, other, slack)
         if ran_in_tarn(y):
             dy = strided(dice, torch.randn_like(y))
+            # PyTorch's own gradients are wrong for some strides of axes of length 1.
+            reference = copy.deepcopy(theirs)
+            with torch.autocast(x.device.type, torch.bfloat16, enabled=autocast):
+                of_reference = reference(x.clone(memory_format=torch.contiguous_format))
             plain_dy = dy.clone(memory_format=torch.contiguous_format)
             wanted = gradients(of_reference, x, reference, plain_dy)
             for own, other in zip(gradients(y, x, ours, dy), wanted, strict=True):

@@ -29,7 +29,7 @@ def run_python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "f2", ">f4", "u1", "i8"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "f2", ">f4", "u1", "i8", "i2", "u2", "u8"])
 def test_arrays_of_any_type_and_layout(dtype, pool_file):
     model = tarn.load(pool_file)
     whole = np.random.default_rng(0).integers(0, 99, (2, 6, 8, 8)).astype(dtype)
@@ -123,6 +123,8 @@ def test_errors_are_pythons(pool_file, tmp_path):
         tarn.load(pool_file)(np.ones(3))
     with pytest.raises(TypeError, match="numbers"):
         tarn.load(pool_file)("picture.jpg")
+    with pytest.raises(ValueError, match="dtype"):
+        tarn.load(pool_file, dtype=np.int64)
     with pytest.raises(MemoryError):
         tarn.load(pool_file)(np.broadcast_to(np.float32(1), (1 << 20, 1 << 20, 32, 32)))
 

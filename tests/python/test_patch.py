@@ -6,7 +6,9 @@ import pytest
 import tarn.torch
 import timm
 import torch
+from differential import ran_in_tarn
 from networks import assert_near, loss_and_gradients, pictures, small_network, twins
+from tarn.torch._plans import plans
 from torch import nn
 
 
@@ -50,8 +52,11 @@ def test_it_changes_nothing_but_how_layers_run(passes):
 def test_layers_that_run_in_their_own_way_are_left_alone():
     wrapped = nn.AvgPool2d(2)
     wrapped.forward = lambda x: x
+    labelled = nn.AvgPool2d(2)
+    labelled.dilation = 2
     model = nn.ModuleList(
         [
+            labelled,
             DoubledPool(2),
             DoubledConv(4, 4, 3, groups=4),
             wrapped,
@@ -84,6 +89,8 @@ def test_copies_stay_patched(duplicate, passes):
     assert_near(other(x), plain(x))
     assert passes.count("forward") == 8
     assert model[0].num_batches_tracked == 0
+    assert len(tarn.torch.unpatch(other)) == 8
+    assert [type(layer) for layer in other.modules()] == [type(layer) for layer in plain.modules()]
 
 
 @pytest.mark.parametrize("name", ["tf_efficientnet_lite0", "resnet10t"])
@@ -93,6 +100,8 @@ def test_timm_networks(name, device, passes):
     assert_near(patched(x), plain(x))
     assert_near(patched.state_dict(), plain.state_dict())
     assert len(passes) == len(tarn.torch.patch(plain))
+    if hasattr(torch.jit, "script") and device == "cpu":
+        assert_near(torch.jit.script(patched.eval())(x), plain.eval()(x))
 
 
 @pytest.mark.parametrize("autocast", [False, True])
@@ -120,8 +129,20 @@ def test_it_trains_to_the_same_losses(autocast, device, passes):
 def test_small_calls_go_to_pytorch_and_large_ones_to_tarn(device):
     layer = tarn.torch.MaxPool2d(2)
     small, large = (torch.ones(n, 64, 64, 64, device=device, requires_grad=True) for n in (0, 128))
-    assert "Tarn" not in layer(small).grad_fn.name()
-    assert "Tarn" in layer(large).grad_fn.name()
+    assert not ran_in_tarn(layer(small))
+    assert ran_in_tarn(layer(large))
+
+
+def test_shapes_that_never_repeat_stop_being_planned(passes, monkeypatch):
+    monkeypatch.setattr(plans, "_credit", 2 * plans.CALLS_PER_PLAN)
+    layer = tarn.torch.BatchNorm1d(7)
+
+    def is_taken(batch):
+        return ran_in_tarn(layer(torch.randn(batch, 7)))
+
+    assert [is_taken(batch) for batch in [2, 3, 4, 5]] == [True, True, False, False]
+    assert all(is_taken(2) for _ in range(plans.CALLS_PER_PLAN))
+    assert [is_taken(batch) for batch in [4, 6, 7]] == [False, True, False]
 
 
 def test_a_layer_that_is_used_twice(device, passes):

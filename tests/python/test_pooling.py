@@ -76,9 +76,9 @@ def test_random_calls_match_pytorch(kind, device, cases, passes):
         if x.requires_grad and (kind == "lp_pool" or ran_in_tarn(ours)):
             dy = strided(dice, torch.randn_like(first(theirs)))
             # Some of PyTorch's own gradients are wrong in channels-last, or without a batch axis.
-            plain = (x if x.dim() == rank + 2 else x[None]).contiguous().double()
+            plain = (x if x.dim() == rank + 2 else x[None]).cpu().contiguous().double()
             y = first(getattr(F, name)(plain, **settings))
-            expected = gradient(y, x, dy.double().reshape(y.shape).contiguous())
+            expected = gradient(y, x, dy.cpu().double().reshape(y.shape).contiguous())
             assert_close(gradient(ours, x, dy), expected, 500 if kind == "lp_pool" else 1)
     assert passes.count("forward") > compared / 4
     assert passes.count("backward") > compared / 8

@@ -15,7 +15,7 @@ from networks import (
     take_every_call,
     twins,
 )
-from tarn.torch import functional
+from tarn.torch import _pooling, functional
 from torch import nn
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
@@ -98,11 +98,36 @@ def traced(model, x):
 
 
 def scripted(model, x):
-    return torch.jit.script(model)(x)
+    layers = list(model)
+    y = torch.jit.script(model)(x)
+    assert list(model) == layers
+    return y
 
 
 def through_fx(model, x):
+    model[3].register_forward_hook(lambda _layer, _inputs, y: y - y.max().item())
     return torch.fx.symbolic_trace(model)(x)
+
+
+def unpatched(model, x):
+    tarn.torch.unpatch(model.eval())
+    assert all(type(layer).__module__.startswith("torch.nn") for layer in model)
+    return model(x)
+
+
+def under_a_function_mode(model, x):
+    class Doubling(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            return 2 * result if function is torch.conv2d else result
+
+    with Doubling():
+        return model(x)
+
+
+def without_hooks_on_saved_tensors(model, x):
+    with torch.autograd.graph.disable_saved_tensors_hooks("no hooks"):
+        return loss_and_gradients(model, x[..., 1:])
 
 
 @pytest.mark.parametrize(
@@ -123,6 +148,9 @@ def through_fx(model, x):
         pytest.param(traced, marks=needs_torchscript),
         pytest.param(scripted, marks=needs_torchscript),
         through_fx,
+        unpatched,
+        under_a_function_mode,
+        without_hooks_on_saved_tensors,
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -146,6 +174,14 @@ def test_an_input_that_backward_needs_must_not_change(passes):
     x += 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+def test_a_default_device_changes_nothing(device, passes):
+    patched, plain = twins(device)
+    x = pictures(device)
+    with torch.device("meta"):
+        assert_near(patched(x), plain(x))
+    assert len(passes) == 5
 
 
 def test_other_types_go_to_pytorch(passes):
@@ -173,7 +209,7 @@ def test_torch_compile(dynamic, device, passes):
         expected = loss_and_gradients(eager, x)
         passes.clear()
         assert_near(loss_and_gradients(patched, x, compiled), expected)
-        assert passes.count("backward") == 3
+        assert passes.count("backward") == (3 if _pooling.COMPILES_TO_TARN else 0)
 
 
 def test_the_last_nan_wins_under_torch_compile(device, passes):

@@ -143,18 +143,22 @@ void SplitProgram::append_kept(std::vector<void*>& addresses, void* kept) const 
 void SplitProgram::forward(std::span<void* const> memory, Stream stream) const {
   std::vector<void*> inputs(given_.size());
   std::ranges::transform(given_, inputs.begin(), [&](std::size_t i) { return memory[i]; });
-  const auto kept = memory.end() - 2;
-  std::vector<void*> outputs(memory.subspan(input_count_).begin(), kept);
-  append_kept(outputs, *kept);
+  const auto results = memory.subspan(input_count_, memory.size() - input_count_ - 2);
+  void* kept = memory[input_count_ + results.size()];
+  std::vector<void*> outputs(results.begin(), results.end());
+  append_kept(outputs, kept);
   forward_->launch({inputs, outputs, memory.back()}, stream);
 }
 
 void SplitProgram::backward(std::span<void* const> memory, Stream stream) const {
-  const auto kept = memory.subspan(reads_.size()).begin();
-  std::vector<void*> inputs(memory.begin(), kept);
-  append_kept(inputs, *kept);
-  inputs.push_back(kept[1]);
-  backward_->launch({inputs, {kept + 2, memory.end() - 1}, memory.back()}, stream);
+  const auto operands = memory.first(reads_.size());
+  void* kept = memory[operands.size()];
+  void* dy = memory[operands.size() + 1];
+  const auto gradients = memory.subspan(operands.size() + 2, backward_code().outputs.size());
+  std::vector<void*> inputs(operands.begin(), operands.end());
+  append_kept(inputs, kept);
+  inputs.push_back(dy);
+  backward_->launch({inputs, gradients, memory.back()}, stream);
 }
 
 }  // namespace tarn

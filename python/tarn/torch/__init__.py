@@ -6,7 +6,7 @@ in for PyTorch's of the same names in one that you write.
 
 from tarn.torch import functional
 from tarn.torch._layers import BatchNorm1d, BatchNorm2d, BatchNorm3d, Conv1d, Conv2d
-from tarn.torch._patch import patch
+from tarn.torch._patch import patch, unpatch
 from tarn.torch._pooling_layers import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -48,6 +48,7 @@ __all__ = [
     "MaxPool3d",
     "functional",
     "patch",
+    "unpatch",
 ]
 
 # Pickles hold these names, so they must not depend on which file a class is in.

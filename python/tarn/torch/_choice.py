@@ -31,19 +31,30 @@ def takes_pooling(pool: Pool, x: Tensor) -> bool:
     return _is_large("pooling", x)
 
 
+def winners_may_differ(pool: Pool, y: Tensor) -> bool:
+    """A window's last NaN wins in PyTorch and in our GPU kernels, but its first in our CPU ones."""
+    return pool.is_max and y.is_cpu and bool(y.detach().sum().isnan())
+
+
 def takes_batch_norm(x: Tensor, training: bool) -> bool:
-    return _is_large("batch norm", x) and (training or x.is_cuda) and x.dtype is not torch.float64
+    if not _is_large("batch norm", x) or x.dtype is torch.float64:
+        return False
+    if x.is_cpu:
+        return training
+    # cuDNN is quicker on planes that our kernel cannot read in vectors. It has only f32 to offer.
+    is_cudnns = training and x.dtype is torch.float32 and x.dim() > 2 and x.stride(1) != 1
+    return not (is_cudnns and x.stride(1) % 2 == 1 and x.stride(1) < 256)
 
 
-def takes_depthwise(x: Tensor, kernel: tuple[int, ...]) -> bool:
+def takes_depthwise(x: Tensor, kernel: tuple[int, ...], stride: tuple[int, ...]) -> bool:
     taps, is_channels_last = math.prod(kernel), x.stride(1) == 1
     if taps > _MOST_TAPS or x.dtype is torch.float64:
         return False
     if x.is_cpu:
         gains = torch.is_grad_enabled() or x.numel() <= 1 << 18
         return is_channels_last and gains and _is_large("depthwise", x)
-    if is_channels_last and taps <= 9 and not torch.is_grad_enabled():
-        return False  # cuDNN does this as quickly.
+    if taps <= 9 and not torch.is_grad_enabled() and (is_channels_last or max(stride) > 1):
+        return False
     return _is_large("depthwise", x, weight=max(1, taps // 9))
 
 

@@ -5,29 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from tarn.torch._internals import has_memory, is_plain, plain_apply
 from tarn.torch._operations import Operation
 from tarn.torch._plan import Form, Plan
-from tarn.torch._plans import ORDINARY_TYPES, plan_for
-
-# TorchScript is on its way out of PyTorch.
-_jit_trace = getattr(torch._C, "_get_tracing_state", lambda: None)
-
-
-def is_plain(x: Any) -> bool:
-    """Whether x is ordinary memory, and nothing needs to see the operators that run on it."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(x) in ORDINARY_TYPES
-        and not torch._C._are_functorch_transforms_active()
-        and torch._C._len_torch_dispatch_stack() == 0
-        and _jit_trace() is None
-        and forward_ad._current_level < 0
-        and x.layout is torch.strided
-        and not x.is_nested
-        and not x.is_neg()
-    )
+from tarn.torch._plans import plan_for
 
 
 def run(operation: Operation, *inputs: Tensor | None) -> Any:
@@ -37,11 +19,7 @@ def run(operation: Operation, *inputs: Tensor | None) -> Any:
         return None
     if plan.wanted:
         return _apply(plan, inputs, *[inputs[i] for i in plan.wanted])
-    return _results_in(plan.forward(inputs), plan)
-
-
-def _results_in(memory: tuple[Any, ...], plan: Plan) -> Any:
-    return memory[-3] if len(plan.results) == 1 else memory[-4:-2]
+    return plan.results_in(plan.forward(inputs))
 
 
 class Tarn(torch.autograd.Function):
@@ -51,25 +29,23 @@ class Tarn(torch.autograd.Function):
     def forward(ctx: Any, plan: Plan, inputs: tuple[Any, ...], *_wanted: Tensor) -> Any:
         memory = plan.forward(inputs)
         ctx.plan = plan
-        ctx.save_for_backward(*[memory[i] for i in plan.saves])
+        ctx.save_for_backward(*plan.saved_in(memory))
         # Or backward would be given zeros the size of any indices.
         ctx.set_materialize_grads(False)
-        return _results_in(memory, plan)
+        return plan.results_in(memory)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
         plan, saved = ctx.plan, ctx.saved_tensors
         if dy is None:
             return (None,) * (2 + len(plan.wanted))
-        # A batch of gradients has no memory.
-        is_usual = not torch.is_grad_enabled() and is_plain(dy) and torch._C._has_storage(dy)
+        is_usual = not torch.is_grad_enabled() and is_plain(dy) and has_memory(dy)
         if is_usual and plan.can_read(saved):
             return None, None, *plan.backward(saved, dy)
         return None, None, *_gradients_in_torch(plan, dict(zip(plan.saves, saved, strict=True)), dy)
 
 
-# Function.apply spends microseconds on the transforms that `is_plain` has ruled out.
-_apply = super(torch.autograd.Function, Tarn).apply  # type: ignore[misc]
+_apply = plain_apply(Tarn)
 
 
 def _gradients_in_torch(plan: Plan, saved: dict[int, Tensor], dy: Tensor) -> Sequence[Tensor]:

@@ -3,10 +3,11 @@
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 
 from tarn.torch._choice import takes_batch_norm, takes_depthwise
-from tarn.torch._eager import is_plain, run
+from tarn.torch._eager import run
+from tarn.torch._internals import is_plain
 from tarn.torch._operations import BatchNorm, Depthwise
 from tarn.torch._plan import autocast_type
 from tarn.torch._swapped import Swapped
@@ -34,29 +35,26 @@ def is_depthwise(layer: Any) -> bool:
     return bool(1 < layer.groups == layer.in_channels == layer.out_channels)
 
 
-def _convolved(layer: Any, x: Tensor, weight: Tensor, bias: Any, pads_first: bool) -> Tensor | None:
+def _convolved(layer: Any, x: Tensor, pads_first: bool) -> Tensor | None:
     """None if PyTorch must do it."""
-    if layer.groups == 1 or not is_plain(x) or x.dim() != weight.dim():
+    if not is_plain(x) or x.dim() != len(layer.stride) + 2 or not is_depthwise(layer):
         return None
+    if not takes_depthwise(x, layer.kernel_size, layer.stride):
+        return None
+    weight = layer.weight
     shape = tuple(weight.shape)
-    if shape[:2] != (layer.groups, 1) or not takes_depthwise(x, shape[2:]):
+    if shape[:2] != (layer.groups, 1):
         return None
     if x.dtype is torch.float32 and (dtype := autocast_type(x)):
         x = x.to(dtype)  # So that only the smaller copy is saved, as in PyTorch.
     padding = "same" if pads_first else frozen(layer.padding)
     windows = shape[2:], frozen(layer.stride), padding, frozen(layer.dilation)
     convolution = Depthwise(*windows, pads_first)
-    return run(convolution, x, weight, bias)  # type: ignore[no-any-return]
+    return run(convolution, x, weight, layer.bias)  # type: ignore[no-any-return]
 
 
 class _BatchNorm(Swapped):
-    def forward(self, input: Tensor) -> Any:
-        if isinstance(input, fx.Proxy):
-            # torch.fx cannot trace the checks in PyTorch's forward, and skips only its own classes.
-            path = input.tracer.path_of_module(self)
-            return input.tracer.create_proxy("call_module", path, (input,), {})
-        y = _normalized(self, input)
-        return super().forward(input) if y is None else y
+    _in_tarn = _normalized
 
 
 class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):
@@ -72,10 +70,8 @@ class BatchNorm3d(_BatchNorm, nn.BatchNorm3d):
 
 
 class _Conv(Swapped):
-    def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-        pads_with_zeros = self.padding_mode == "zeros"
-        y = _convolved(self, input, weight, bias, pads_first=False) if pads_with_zeros else None
-        return super()._conv_forward(input, weight, bias) if y is None else y  # type: ignore[misc]
+    def _in_tarn(self: Any, x: Tensor) -> Any:
+        return _convolved(self, x, pads_first=False) if self.padding_mode == "zeros" else None
 
 
 class Conv1d(_Conv, nn.Conv1d):
@@ -89,14 +85,13 @@ class Conv2d(_Conv, nn.Conv2d):
 class BatchNormAct2d(Swapped):
     """Goes in front of timm's class of this name."""
 
-    def forward(self: Any, x: Tensor) -> Any:
+    def _in_tarn(self: Any, x: Tensor) -> Any:
         y = _normalized(self, x)
-        return super().forward(x) if y is None else self.act(self.drop(y))
+        return None if y is None else self.act(self.drop(y))
 
 
 class Conv2dSame(Swapped):
     """Goes in front of timm's class of this name."""
 
-    def forward(self: Any, x: Tensor) -> Any:
-        y = _convolved(self, x, self.weight, self.bias, pads_first=True)
-        return super().forward(x) if y is None else y
+    def _in_tarn(self, x: Tensor) -> Any:
+        return _convolved(self, x, pads_first=True)

@@ -35,10 +35,29 @@ def patch(model: nn.Module) -> list[str]:
     swapped = []
     for name, layer in model.named_modules():
         original: Any = type(layer)
-        if _may_swap(layer) and (cls := _class_for(original)):
+        cls: Any = _may_swap(layer) and _class_for(original)
+        # The layer may have a use of its own for the name of one of our extra settings.
+        if cls and not any(hasattr(layer, extra) for extra in getattr(cls, "_extras", ())):
             layer.__class__ = cls
+            cls._look_built_in(layer)
             swapped.append(name)
     return swapped
+
+
+def unpatch(model: nn.Module) -> list[str]:
+    """Gives the model's layers their original classes back, and returns their names.
+
+    Call it before a tool that knows layers by their exact class, as quantisation does.
+    """
+    restored = []
+    for name, layer in model.named_modules():
+        is_ours = type(layer).__module__ in ("tarn.torch", __name__)
+        if is_ours and isinstance(layer, Swapped) and not layer._has_extras():
+            bases: Any = type(layer).__mro__
+            layer.__class__ = next(cls for cls in bases if not issubclass(cls, Swapped))
+            layer.__dict__.pop("__module__", None)
+            restored.append(name)
+    return restored
 
 
 def _may_swap(layer: nn.Module) -> bool:

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from tarn._extension import core
+from tarn.torch import _internals
 from tarn.torch._operations import Operation
-
-_guards: Any = torch._C._dynamo.guards
 
 TYPE_NAMES = {
     torch.int64: "i64",
@@ -88,6 +87,14 @@ class Plan:
         self._layer.forward(memory, stream)
         return memory
 
+    def results_in(self, memory: tuple[Any, ...]) -> Any:
+        """Of what `forward` returned: y, or y and its indices."""
+        first = len(self.inputs)
+        return memory[first] if len(self.results) == 1 else memory[first : first + 2]
+
+    def saved_in(self, memory: tuple[Any, ...]) -> list[Any]:
+        return [memory[i] for i in self.saves]
+
     def can_read(self, saved: Sequence[Tensor]) -> bool:
         """Hooks on saved tensors may have changed their strides."""
         for form, tensor in zip(self._read_forms, saved, strict=False):
@@ -100,17 +107,16 @@ class Plan:
         if not self.results[0].lies_like(dy.stride()):
             dy = self.results[0].empty(self.device).copy_(dy)
         allocate, stream = self._allocator_and_stream()
-        memory = [each and allocate(*each) for each in self._backward_memory]
-        self._layer.backward((*saved[: self._read_count], dy, *memory), stream)
-        return memory[:-1]
+        *gradients, scratch = [each and allocate(*each) for each in self._backward_memory]
+        self._layer.backward((*saved[: self._read_count], dy, *gradients, scratch), stream)
+        return gradients
 
     def _allocator_and_stream(self) -> tuple[Callable[..., Tensor], int]:
-        # These are what torch.compile's code calls. The public ones take three times as long.
         if self._gpu is None:
-            return _guards._empty_strided_cpu, 0
-        stream = torch._C._cuda_getCurrentRawStream(self._gpu)
-        if torch._C._cuda_getDevice() == self._gpu:
-            return _guards._empty_strided_cuda, stream
+            return _internals.empty_on_cpu, 0
+        stream = _internals.current_stream(self._gpu)
+        if _internals.current_gpu() == self._gpu:
+            return _internals.empty_on_current_gpu, stream
         return lambda *form: Form(*form).empty(self.device), stream
 
 

@@ -9,35 +9,60 @@ import torch
 from torch import Tensor
 
 from tarn._extension import core
-from tarn.torch._operations import Operation
+from tarn.torch._internals import ORDINARY_TYPES, saving_nothing
+from tarn.torch._operations import Operation, Pool
 from tarn.torch._plan import TYPE_NAMES, Form, Plan, autocast_type
 
-ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
-_MOST_PLANS = 4096
 
-_plans: dict[object, Plan | None] = {}
+class _Plans:
+    """Planning takes milliseconds, which a program whose shapes never repeat would not get back.
+
+    So after the first few hundred, plans must be earned by calls that found one. A form of call
+    keeps the answer that it got, since checkpointing needs a layer to run the same way twice.
+    """
+
+    FREE_PLANS = 512
+    CALLS_PER_PLAN = 128
+    MOST_ANSWERS = 1 << 16
+
+    def __init__(self) -> None:
+        self._forget()
+
+    def find(
+        self, operation: Operation, inputs: tuple[Any, ...], differentiates: bool
+    ) -> Plan | None:
+        """None if Tarn does not take the call. If PyTorch would not, this may raise its error."""
+        if (signature := _signature(inputs, differentiates)) is None:
+            return None
+        x = inputs[0]
+        threads = x.is_cpu and torch.get_num_threads()
+        key = signature, type(operation), operation, autocast_type(x), threads
+        try:
+            plan = self._answers[key]
+        except KeyError:
+            if len(self._answers) >= self.MOST_ANSWERS:
+                self._forget()
+            plan = _new_plan(operation, inputs, differentiates) if self._pay(operation) else None
+            return self._answers.setdefault(key, plan)
+        self._credit += plan is not None
+        return plan
+
+    def _pay(self, operation: Operation) -> bool:
+        # Networks have few pooling layers, and those may need Tarn to be deterministic.
+        if isinstance(operation, Pool):
+            return True
+        if self._credit < self.CALLS_PER_PLAN:
+            return False
+        self._credit -= self.CALLS_PER_PLAN
+        return True
+
+    def _forget(self) -> None:
+        self._answers: dict[object, Plan | None] = {}
+        self._credit = self.FREE_PLANS * self.CALLS_PER_PLAN
 
 
-def plan_for(operation: Operation, inputs: tuple[Any, ...], differentiates: bool) -> Plan | None:
-    """None if Tarn does not take the call. If PyTorch would not either, this raises its error."""
-    if (signature := _signature(inputs, differentiates)) is None:
-        return None
-    x = inputs[0]
-    key = (
-        signature,
-        type(operation),
-        operation,
-        autocast_type(x),
-        x.is_cuda or torch.get_num_threads(),
-    )
-    try:
-        return _plans[key]
-    except KeyError:
-        pass
-    if len(_plans) >= _MOST_PLANS:
-        _plans.clear()
-    plan = _plans[key] = _new_plan(operation, inputs, differentiates)
-    return plan
+plans = _Plans()
+plan_for = plans.find
 
 
 def _forms(inputs: tuple[Any, ...], differentiates: bool) -> list[Form | None]:
@@ -71,8 +96,8 @@ def _new_plan(operation: Operation, inputs: tuple[Any, ...], differentiates: boo
         form and form.empty(device).requires_grad_(form.wants_gradient) for form in forms
     ]
     # PyTorch checks the call, and shows the shapes, types and strides of its results. Its rules for
-    # those differ between operators, devices and versions. The hooks hide this from checkpointing.
-    with torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: stand_ins[0]):
+    # those differ between operators, devices and versions.
+    with saving_nothing():
         shown = operation.in_torch(*stand_ins)
     results = [
         Form(y.shape, y.stride(), y.dtype) for y in (shown if isinstance(shown, tuple) else [shown])

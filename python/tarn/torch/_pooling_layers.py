@@ -14,8 +14,8 @@ class _Pool(Swapped):
     _extras: tuple[str, ...] = ()
     """The settings that PyTorch's layer lacks. Their defaults are attributes of the class."""
 
-    def __init_subclass__(cls, rank: int | None = None, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
+    def __init_subclass__(cls, rank: int | None = None) -> None:
+        super().__init_subclass__()
         if rank is not None:
             cls._rank = rank
             cls.__doc__ = f"torch.nn.{cls.__name__}, with the options of `tarn.torch.functional`."
@@ -31,12 +31,12 @@ class _Pool(Swapped):
     def _chosen_extras(self) -> list[str]:
         return [f"{name}={getattr(self, name)!r}" for name in self._extras if name in self.__dict__]
 
-    def _is_usual(self) -> bool:
-        return not self._chosen_extras() and not is_per_side(frozen(getattr(self, "padding", 0)))
+    def _has_extras(self) -> bool:
+        return bool(self._chosen_extras()) or is_per_side(frozen(getattr(self, "padding", 0)))
 
 
 class _MaxPool(_Pool):
-    def forward(self: Any, input: Tensor) -> Any:
+    def _in_tarn(self: Any, input: Tensor) -> Any:
         windows = self.kernel_size, self.stride, self.padding, self.dilation
         return functional._max_pool(
             self._rank, input, *windows, self.ceil_mode, self.return_indices
@@ -48,7 +48,7 @@ class _AvgPool(_Pool):
     dilation: Extents = 1
     divisor_override: int | None = None
 
-    def forward(self: Any, input: Tensor) -> Tensor:
+    def _in_tarn(self: Any, input: Tensor) -> Tensor:
         windows = self.kernel_size, self.stride, self.padding, self.ceil_mode
         divisor = self.count_include_pad, self.divisor_override
         return functional._avg_pool(self._rank, input, *windows, *divisor, dilation=self.dilation)
@@ -59,7 +59,7 @@ class _LPPool(_Pool):
     padding: Padding = 0
     dilation: Extents = 1
 
-    def forward(self: Any, input: Tensor) -> Tensor:
+    def _in_tarn(self: Any, input: Tensor) -> Tensor:
         settings = float(self.norm_type), self.kernel_size, self.stride, self.ceil_mode
         return functional._lp_pool(
             self._rank, input, *settings, padding=self.padding, dilation=self.dilation
@@ -67,14 +67,14 @@ class _LPPool(_Pool):
 
 
 class _AdaptiveMaxPool(_Pool):
-    def forward(self: Any, input: Tensor) -> Any:
+    def _in_tarn(self: Any, input: Tensor) -> Any:
         return functional._adaptive_max_pool(
             self._rank, input, self.output_size, self.return_indices
         )
 
 
 class _AdaptiveAvgPool(_Pool):
-    def forward(self: Any, input: Tensor) -> Tensor:
+    def _in_tarn(self: Any, input: Tensor) -> Tensor:
         return functional._adaptive_avg_pool(self._rank, input, self.output_size)
 
 

@@ -38,9 +38,9 @@ class Window(NamedTuple):
 
 def frozen(value: Any) -> Any:
     """With tuples for lists, so that it can be a key."""
-    if isinstance(value, int | str | None):
+    if value is None or isinstance(value, (int, str)):
         return value
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return tuple([each if type(each) is int else frozen(each) for each in value])
     return frozen(value.tolist()) if hasattr(value, "tolist") else value
 
@@ -102,7 +102,7 @@ def dense_format(x: Tensor, rank: int) -> torch.memory_format:
 def _to_last_window(x: Tensor, windows: Sequence[Window], ceil_mode: bool, value: float) -> Tensor:
     """x, which is already padded, up to where its last windows end."""
     sides = []
-    for length, window in zip(x.shape[::-1], windows[::-1], strict=False):
+    for length, window in zip(x.shape[-len(windows) :][::-1], windows[::-1], strict=True):
         sides += [0, window.overhang(length - window.before - window.after, ceil_mode)]
     return F.pad(x, sides, value=value)
 
