@@ -10,10 +10,10 @@ from tarn.torch._operations import AdaptivePool, Pool
 # Up to so many elements of x, on the CPU and on a GPU, a call from Python costs about as much as
 # Tarn's kernel saves.
 _FEWEST_ELEMENTS = {
-    "pooling": (1 << 16, 1 << 21),
+    "pooling": (1 << 16, 1 << 22),
     "mean": (1 << 17, 1 << 22),
-    "batch norm": (1 << 18, 1 << 20),
-    "depthwise": (1 << 12, 1 << 21),
+    "batch norm": (1 << 18, 1 << 22),
+    "depthwise": (1 << 12, 1 << 22),
 }
 _MOST_TAPS = 81
 
@@ -47,15 +47,15 @@ def takes_batch_norm(x: Tensor, training: bool) -> bool:
 
 
 def takes_depthwise(x: Tensor, kernel: tuple[int, ...], stride: tuple[int, ...]) -> bool:
-    taps, is_channels_last = math.prod(kernel), x.stride(1) == 1
-    if taps > _MOST_TAPS or x.dtype is torch.float64:
+    taps = math.prod(kernel)
+    if not _is_large("depthwise", x, weight=taps // 9 or 1) or taps > _MOST_TAPS:
         return False
+    if x.dtype is torch.float64 or x.dim() < 3 or x.layout is not torch.strided:
+        return False
+    is_channels_last = x.stride(1) == 1
     if x.is_cpu:
-        gains = torch.is_grad_enabled() or x.numel() <= 1 << 18
-        return is_channels_last and gains and _is_large("depthwise", x)
-    if taps <= 9 and not torch.is_grad_enabled() and (is_channels_last or max(stride) > 1):
-        return False
-    return _is_large("depthwise", x, weight=max(1, taps // 9))
+        return is_channels_last and (torch.is_grad_enabled() or x.numel() <= 1 << 18)
+    return taps > 9 or torch.is_grad_enabled() or not (is_channels_last or max(stride) > 1)
 
 
 def _is_large(kind: str, x: Tensor, weight: int = 1) -> bool:

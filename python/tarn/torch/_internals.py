@@ -29,15 +29,18 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def has_known_size(x: Any) -> bool:
+    """Whether x's size can be read without a tracer taking note. It is quicker than `is_plain`."""
+    return type(x) in ORDINARY_TYPES and not torch.compiler.is_compiling() and _jit_trace() is None
+
+
 def is_plain(x: Any) -> bool:
     """Whether x is ordinary memory, and nothing needs to see the operators that run on it."""
     return (
-        not torch.compiler.is_compiling()
-        and type(x) in ORDINARY_TYPES
+        has_known_size(x)
         and not _C._are_functorch_transforms_active()
         and _C._len_torch_dispatch_stack() == 0
         and (not _C._is_torch_function_mode_enabled() or _only_sets_default_device())
-        and _jit_trace() is None
         and forward_ad._current_level < 0
         and x.layout is torch.strided
         and not x.is_nested

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from tarn.torch._choice import takes_batch_norm, takes_depthwise
 from tarn.torch._eager import run
-from tarn.torch._internals import is_plain
+from tarn.torch._internals import has_known_size, is_plain
 from tarn.torch._operations import BatchNorm, Depthwise
 from tarn.torch._plan import autocast_type
 from tarn.torch._swapped import Swapped
@@ -16,7 +16,7 @@ from tarn.torch._windows import frozen
 
 def _normalized(layer: Any, x: Tensor) -> Tensor | None:
     """None if PyTorch must do it."""
-    if not is_plain(x) or not takes_batch_norm(x, layer.training):
+    if not (has_known_size(x) and takes_batch_norm(x, layer.training) and is_plain(x)):
         return None
     mean, variance = layer.running_mean, layer.running_var
     training = layer.training or (mean is None and variance is None)
@@ -37,9 +37,9 @@ def is_depthwise(layer: Any) -> bool:
 
 def _convolved(layer: Any, x: Tensor, pads_first: bool) -> Tensor | None:
     """None if PyTorch must do it."""
-    if not is_plain(x) or x.dim() != len(layer.stride) + 2 or not is_depthwise(layer):
+    if not (has_known_size(x) and takes_depthwise(x, layer.kernel_size, layer.stride)):
         return None
-    if not takes_depthwise(x, layer.kernel_size, layer.stride):
+    if not is_plain(x) or x.dim() != len(layer.stride) + 2 or not is_depthwise(layer):
         return None
     weight = layer.weight
     shape = tuple(weight.shape)

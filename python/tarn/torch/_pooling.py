@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tarn.torch._choice import takes_pooling, winners_may_differ
 from tarn.torch._eager import run
-from tarn.torch._internals import is_plain
+from tarn.torch._internals import has_known_size, is_plain
 from tarn.torch._operations import Pool
 
 # Earlier versions cannot tell compiling from exporting, whose graphs must hold no custom operator.
@@ -19,7 +19,8 @@ if COMPILES_TO_TARN:
 def pooled(pool: Pool, x: Tensor) -> Any:
     if COMPILES_TO_TARN and torch.compiler.is_compiling():
         return _compiled.pooled(pool, x)
-    results = run(pool, x) if is_plain(x) and takes_pooling(pool, x) else None
+    is_ours = has_known_size(x) and takes_pooling(pool, x) and is_plain(x)
+    results = run(pool, x) if is_ours else None
     if results is None:
         return pool.in_torch(x)
     y = results[0] if pool.return_indices else results
