@@ -1,7 +1,7 @@
 find_package(hwy 1.0.3 REQUIRED)
 
 target_sources(tarn PRIVATE
-  backend.cpp design.cpp job.cpp kernels.cpp line.cpp scatter.cpp scatter_plan.cpp tiling.cpp
+  backend.cpp design.cpp job.cpp kernels.cpp line.cpp scatter.cpp scatter_plan.cpp stencil.cpp tiling.cpp
   gather.cpp fused/access.cpp fused/arithmetic.cpp fused/interpreter.cpp fused/schedule.cpp
   products/activations.cpp products/batched.cpp products/depthwise.cpp products/direct.cpp products/kernels.cpp
   products/panels.cpp products/products.cpp products/tiled_weight.cpp products/winograd.cpp)

@@ -9,6 +9,7 @@
 #include "backends/simd/job.hpp"
 #include "backends/simd/products/products.hpp"
 #include "backends/simd/scatter.hpp"
+#include "backends/simd/stencil.hpp"
 #include "backends/simd/winners.hpp"
 #include "core/src/ops/fused.hpp"
 
@@ -59,19 +60,27 @@ Task task_for(const Pool& given, Line::Flow flow) {
     if (op.winners != Winners::saved)
       std::ranges::copy(code.pitches, task.index_pitches.begin() + 1);
   }
+  return task;
+}
 
+/// The same task, in the form that suits a job's steps.
+Task for_job(Task task) {
   // A line that its windows tile is so many short lines, which are read in memory order.
   Axis& width = task.lines[width_dim].axis;
   const bool only_width = task.lines[1].is_identity() && task.lines[2].is_identity();
   const bool tiled = !width.adaptive && width.before == 0 && width.span() == width.kernel &&
                      width.stride == width.kernel && width.input == width.output * width.kernel;
-  if (only_width && tiled && op.inner() == 1 && task.index_pitches == Extents{}) {
-    task.lines[outer_dim] = Line{Axis::idle(given.y().shape.elements())};
+  if (only_width && tiled && task.lines[inner_dim].sources() == 1 &&
+      task.index_pitches == Extents{}) {
+    task.lines[outer_dim] =
+        Line{Axis::idle(task.lines[outer_dim].sources() * task.lines[1].sources() *
+                        task.lines[2].sources() * width.output)};
     task.lines[1] = task.lines[2] = {};
     width = Axis::bins(width.kernel, 1);
   }
   // All the cells of a whole axis have the same window, as those of a bin do.
-  if (flow == Line::backward && width.is_whole() && width.input > 1) width.adaptive = true;
+  if (task.lines[width_dim].flow == Line::backward && width.is_whole() && width.input > 1)
+    width.adaptive = true;
   return task;
 }
 
@@ -87,7 +96,8 @@ std::optional<std::array<Task, 2>> in_pieces(const Task& task) {
   const Axis& width = task.lines[width_dim].axis;
   const int64_t inner = task.targets()[inner_dim];
   const int64_t windows = product(task.targets()) / inner;
-  if (!width.is_whole() || !task.lines[1].is_identity() || !task.lines[2].is_identity())
+  if (task.lines[width_dim].flow != Line::forward || !width.is_whole() ||
+      !task.lines[1].is_identity() || !task.lines[2].is_identity())
     return std::nullopt;
   const int64_t pieces =
       std::min({enough_tiles / windows, width.input * inner / least_elements, width.input / 64});
@@ -139,11 +149,23 @@ Kernel two_jobs(const Job& first, const Job& second, DType dtype, DType winner_d
           2 * bytes + std::max(first.team.scratch_bytes(), second.team.scratch_bytes())};
 }
 
+/// The winners are an output, unless it is the gradient of a maximum.
+Kernel one_stencil(Stencil made, DType dtype, DType winner_dtype) {
+  const auto stencil = std::make_shared<const Stencil>(std::move(made));
+  return {.name = stencil->chunks.empty() ? "stencil" : "stencil_in_chunks",
+          .run = [=](const Buffers& buffers) {
+            Cells from = input_of(buffers, dtype);
+            Cells to{{buffers.out[0], dtype}};
+            if (stencil->sums_winners) from.winners = {const_cast<void*>(buffers.in[1]), DType::u8};
+            if (stencil->merge == Merge::argmax) to.winners = {buffers.out[1], winner_dtype};
+            stencil->run(from, to);
+          }};
+}
+
 Kernel scattering(const Scatter& scatter) {
   return {.name = "scatter",
           .run = [scatter](const Buffers& buffers) { scatter.run(buffers); },
-          .scratch_bytes = scatter.team.scratch_bytes(),
-          .saved_bytes = scatter.code.saved_bytes(scatter.pool)};
+          .scratch_bytes = scatter.team.scratch_bytes()};
 }
 
 std::optional<Declined> objection(const Pool& op) {
@@ -153,6 +175,22 @@ std::optional<Declined> objection(const Pool& op) {
 }
 
 Declined too_large() { return {"one window needs more scratch than a thread may take"}; }
+
+Prepared in_jobs(const Task& given, DType dtype, DType winner_dtype, Targets targets) {
+  const Task task = for_job(given);
+  const auto tasks = in_pieces(task);
+  const std::optional<Job> first = design(tasks ? tasks->front() : task, targets);
+  const std::optional<Job> second = tasks ? design(tasks->back(), targets) : first;
+  if (!first || !second) return too_large();
+  return tasks ? two_jobs(*first, *second, dtype, winner_dtype)
+               : one_job(*first, dtype, winner_dtype);
+}
+
+Prepared saving(const Pool& op, Prepared prepared) {
+  if (auto* kernel = std::get_if<Kernel>(&prepared))
+    kernel->saved_bytes = WinnerCode(op).saved_bytes(op);
+  return prepared;
+}
 
 /// Whether it changes between floating-point types along runs that vectors can take.
 bool converts_rows(const Copy& op) {
@@ -164,7 +202,7 @@ bool converts_rows(const Copy& op) {
 
 class Simd final : public HostBackend {
  public:
-  explicit Simd(Targets targets) : targets_(targets) {}
+  Simd(Targets targets, bool with_stencils) : targets_(targets), with_stencils_(with_stencils) {}
 
   std::string description() const override {
     return std::string("vector kernels on Highway, ") + targets_.front().name;
@@ -191,32 +229,38 @@ class Simd final : public HostBackend {
       return Declined{"its winners lie within 2^32 cells of their window's start"};
 
     const auto task = task_for(op, Line::forward);
-    const auto tasks = in_pieces(task);
-    const std::optional<Job> first = design(tasks ? tasks->front() : task, targets_);
-    const std::optional<Job> second = tasks ? design(tasks->back(), targets_) : first;
-    if (!first || !second) return too_large();
-    Kernel kernel = tasks ? two_jobs(*first, *second, op.x.dtype, code.dtype)
-                          : one_job(*first, op.x.dtype, code.dtype);
-    kernel.saved_bytes = code.saved_bytes(op);
-    return kernel;
+    std::optional<Stencil> stencil = stencil_if_wanted(task);
+    return saving(op, stencil ? one_stencil(*std::move(stencil), op.x.dtype, code.dtype)
+                              : in_jobs(task, op.x.dtype, code.dtype, targets_));
   }
 
   Prepared backward(const PoolBackward& op) const {
-    if (auto declined = objection(op.forward)) return *declined;
-    if (op.forward.pooling.kind == PoolKind::max) return scattering(Scatter(op, targets_));
-    auto task = task_for(op.forward, Line::backward);
+    const Pool& pool = op.forward;
+    if (auto declined = objection(pool)) return *declined;
+    auto task = task_for(pool, Line::backward);
     task.factor = static_cast<float>(op.factor);
-    const std::optional<Job> job = design(task, targets_);
-    if (!job) return too_large();
-    return one_job(*job, op.forward.x.dtype, DType::u8);
+    const bool is_max = pool.pooling.kind == PoolKind::max;
+    if (!is_max || WinnerCode(pool).dtype == DType::u8) {
+      if (std::optional<Stencil> stencil = stencil_if_wanted(task))
+        return saving(pool, one_stencil(*std::move(stencil), pool.x.dtype, DType::u8));
+    }
+    return is_max ? saving(pool, scattering(Scatter(op, targets_)))
+                  : in_jobs(task, pool.x.dtype, DType::u8, targets_);
+  }
+
+  std::optional<Stencil> stencil_if_wanted(const simd::Task& task) const {
+    return with_stencils_ ? stencil_for(task, targets_) : std::nullopt;
   }
 
   Targets targets_;
+  bool with_stencils_;
 };
 
 }  // namespace
 
-std::shared_ptr<Backend> open_with(Targets targets) { return std::make_shared<Simd>(targets); }
+std::shared_ptr<Backend> open_with(Targets targets, bool with_stencils) {
+  return std::make_shared<Simd>(targets, with_stencils);
+}
 
 std::shared_ptr<Backend> open() { return open_with(supported_targets()); }
 

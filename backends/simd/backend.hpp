@@ -5,7 +5,8 @@
 
 namespace tarn::simd {
 
-/// The backend on some tail of `supported_targets()`, so that tests can reach the narrower ones.
-std::shared_ptr<Backend> open_with(Targets targets);
+/// The backend on some tail of `supported_targets()`, and perhaps without stencils, so that tests
+/// can reach every kernel.
+std::shared_ptr<Backend> open_with(Targets targets, bool with_stencils = true);
 
 }  // namespace tarn::simd

@@ -17,10 +17,9 @@ std::vector<int> pooled_dims(const Task& task) {
   return dims;
 }
 
-double taps_in(const Task& task, int first_dim, int last_dim) {
+double window_taps(const Task& task) {
   double taps = 1;
-  for (int dim = first_dim; dim <= last_dim; ++dim)
-    taps *= static_cast<double>(task.lines[dim].most_taps());
+  for (const Line& line : task.lines) taps *= static_cast<double>(line.most_taps());
   return taps;
 }
 
@@ -43,15 +42,6 @@ bool should_slide(const Line& line, Merge merge) {
   constexpr int64_t longest = 1 << 16;
   return line.dilation() == 1 && line.period() == 1 && line.most_taps() <= longest &&
          line.overlap() > (merge == Merge::sum ? 9 : 5);
-}
-
-/// Whether reading every window whole costs less than handing tiles from step to step.
-bool has_light_windows(const Task& task, const std::vector<int>& dims) {
-  const double taps = taps_in(task, 1, width_dim);
-  const double reads = taps * static_cast<double>(product(task.targets()));
-  const auto cells = static_cast<double>(product(task.sources()) + product(task.targets()));
-  return dims.size() > 1 && taps_in(task, 1, dims.back() - 1) <= most_rows && taps <= 32 &&
-         reads <= (task.merge == Merge::argmax ? 5 : 3.5) * cells;
 }
 
 /// Whether the cells of a window are adjacent, and enough for a few vectors.
@@ -86,13 +76,6 @@ class Builder {
   Builder(const Task& task, Targets targets)
       : task_(task), targets_(targets), dims_(pooled_dims(task)) {}
 
-  /// All dimensions in one step.
-  std::optional<Job> direct() {
-    for (const int dim : dims_) divide(dim);
-    pool(dims_.front(), dims_.back(), Method::fold);
-    return finish("direct");
-  }
-
   /// One dimension at a time. Those from `rotated_dim` on are pooled in a transposed tile, in which
   /// the dimensions before them supply the lanes. `last_method` is for the innermost dimension.
   std::optional<Job> separable(std::string name, int rotated_dim = inner_dim,
@@ -109,7 +92,7 @@ class Builder {
         steps_.push_back({Step::rotate, rotated ? 0 : rotated_dim});
       rotated = dim >= rotated_dim;
       divide(dim);
-      pool(dim, dim, dim == dims_.back() && last_method ? *last_method : method_for(dim));
+      pool(dim, dim == dims_.back() && last_method ? *last_method : method_for(dim));
     }
     // A tile with one cell in each row is the same either way round.
     const Extents extents = task_.targets();
@@ -119,16 +102,14 @@ class Builder {
   }
 
  private:
-  void pool(int first_dim, int dim, Method method) {
+  void pool(int dim, Method method) {
     // A sum may be off by the square root of its terms, in epsilons. The steps share that.
-    const double share =
-        std::sqrt(taps_in(task_, 1, width_dim)) / static_cast<double>(dims_.size());
-    const double taps = taps_in(task_, first_dim, dim);
+    const double share = std::sqrt(window_taps(task_)) / static_cast<double>(dims_.size());
+    const double taps = static_cast<double>(task_.lines[dim].most_taps());
     const double chain =
         method == Method::stream ? taps_at_once + std::ceil(taps / taps_at_once) : taps;
     const bool too_long = task_.merge == Merge::sum && !fits_f32(chain, share);
-    steps_.push_back(
-        {Step::pool, dim, first_dim, method, too_long ? Merge::long_sum : task_.merge});
+    steps_.push_back({Step::pool, dim, method, too_long ? Merge::long_sum : task_.merge});
   }
 
   /// Gradients are divided before they are summed if the divisor varies, or if they are far fewer.
@@ -179,7 +160,7 @@ std::optional<Job> design(const Task& task, Targets targets) {
   }
   // The channels fill a vector.
   if (lanes == 1 || fitting(targets, run_after(task, last_dim)).lanes > 1)
-    return has_light_windows(task, dims) ? build.direct() : build.separable("separable");
+    return build.separable("separable");
 
   // They do not, so the lanes come from neighbouring windows, from planes or from rows.
   if (has_close_windows(task, last_dim, lanes)) return build.separable("shifted");

@@ -93,10 +93,7 @@ class Worker {
     const Step& step = job_.steps[i];
     Extents extents = from.extents;
     Cells cells{{scratch_ + job_.workspace.values[i % 2], DType::f32}};
-    if (step.kind == Step::pool) {
-      for (int dim = step.first_dim; dim <= step.dim; ++dim)
-        extents[dim] = length(tables_[dim].targets);
-    }
+    if (step.kind == Step::pool) extents[step.dim] = length(tables_[step.dim].targets);
     if (step.merge == Merge::argmax || from.cells.winners.data != nullptr)
       cells.winners = {scratch_ + job_.workspace.winners[i % 2], DType::i32};
     return {cells, extents, step.kind == Step::rotate ? step.dim : from.rotation};
@@ -148,60 +145,30 @@ class Worker {
   void pool(const Step& step, const View& from, const View& to, float divisor) const {
     const bool divides = step.kind == Step::divide;
     const Line& line = task_.lines[step.dim];
-    Nest nest(from, to, {step.first_dim, step.dim + 1});
-    const Row row{};
+    Nest nest(from, to, step.dim);
+    const int64_t run = nest.take_run();
     Pass pass{.from = from.cells,
               .to = to.cells,
-              .lines = {},
+              .lines = nest.take([](const Loop&) { return true; }),
               .from_pitch = from.strides[step.dim],
               .to_pitch = to.strides[step.dim],
-              .run = nest.take_run(),
+              .run = run,
               .segments = (divides ? divisors_ : tables_)[step.dim].segments,
               .dilation = line.dilation(),
               .period = divides ? 1 : line.period(),
-              .rows = {&row, 1},
               .weight = static_cast<std::uint32_t>(task_.weights[step.dim]),
               .divisor = divisor,
               .scratch = scratch_ + job_.workspace.partials,
               .ahead = &ahead_};
-    if (step.first_dim == step.dim) pass.lines = nest.take([](const Loop&) { return true; });
+    // A run too short for any vector goes to the widest kernels, which can look for longer ones.
+    const Kernels& fits = fitting(job_.targets, run);
+    const bool needs_run = step.method == Method::slide;
+    const Kernels& kernels = fits.lanes > 1 || needs_run ? fits : job_.targets.front();
     nest.each([&](int64_t source, int64_t target) {
       pass.from = from.cells + source;
       pass.to = to.cells + target;
-      pool_rows(step, step.first_dim, pass, from, to);
+      kernels.pool(step.method, step.merge, pass);
     });
-  }
-
-  /// Goes through the windows of the dimensions from `dim` on, and collects their rows.
-  void pool_rows(const Step& step, int dim, const Pass& pass, const View& from,
-                 const View& to) const {
-    if (dim == step.dim) return launch(step, pass);
-    const Line& line = task_.lines[dim];
-    const int64_t tap_step = line.dilation() * from.strides[dim];
-    std::array<Row, most_rows> rows;
-    Pass part = pass;
-    each_window(
-        tables_[dim], line.period(), [&](int64_t target, int64_t source, const Segment& segment) {
-          std::size_t count = 0;
-          for (const Row& row : pass.rows) {
-            for (int64_t t = 0; t < segment.taps; ++t) {
-              rows[count++] = {row.offset + t * tap_step,
-                               static_cast<std::uint32_t>(row.position + t * task_.weights[dim])};
-            }
-          }
-          part.rows = std::span(rows).first(count);
-          part.from = pass.from + source * from.strides[dim];
-          part.to = pass.to + target * to.strides[dim];
-          part.divisor = pass.divisor * segment.divisor;
-          pool_rows(step, dim + 1, part, from, to);
-        });
-  }
-
-  void launch(const Step& step, const Pass& pass) const {
-    // A run too short for any vector goes to the widest kernels, which can look for longer ones.
-    const Kernels& fits = fitting(job_.targets, pass.run);
-    const bool needs_run = step.method == Method::slide;
-    (fits.lanes > 1 || needs_run ? fits : job_.targets.front()).pool(step.method, step.merge, pass);
   }
 
   /// Adds to each position the index of its window's first cell; an empty window gets -1.

@@ -44,7 +44,7 @@ struct Task {
 
 struct Step {
   enum Kind : std::uint8_t {
-    /// Pools the dimensions from `first_dim` to `dim`.
+    /// Pools along `dim`.
     pool,
     /// Divides gradients by the part of the divisor that varies along `dim`.
     divide,
@@ -56,15 +56,11 @@ struct Step {
 
   Kind kind = pool;
   int dim = 0;
-  int first_dim = dim;
   Method method = Method::fold;
   Merge merge = Merge::sum;
   /// Whether this step applies `Task::divisor`.
   bool divides = false;
 };
-
-/// The most rows that the windows of one step may have.
-inline constexpr int64_t most_rows = 16;
 
 /// Where a thread keeps things in its scratch.
 struct Workspace {

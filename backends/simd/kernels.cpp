@@ -3,11 +3,13 @@
 #include "backends/simd/kernels.hpp"
 
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <utility>
 #include <vector>
 
 #include "backends/simd/highway_targets.hpp"
+#include "backends/simd/stencil.hpp"
 
 #define HWY_TARGET_INCLUDE "backends/simd/kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -28,6 +30,34 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "backends/simd/vector/across.hpp"
 #include "backends/simd/vector/along.hpp"
 #include "backends/simd/vector/moves.hpp"
+
+#if HWY_TARGET == HWY_SCALAR
+constexpr auto apply = nullptr;
+#else
+#include "backends/simd/vector/stencil.hpp"
+
+#include "backends/simd/vector/chunks.hpp"
+
+template <class Op, class T>
+void apply_with(const Stencil& stencil, const Cells& from, const Cells& to, Range tiles) {
+  if (stencil.chunks.empty()) return pool_cells<Op, T>(stencil, from, to, tiles);
+  const int64_t near_end = stencil.first_tile_near_end(tiles);
+  if (near_end > tiles.begin) {
+    stencil.chunk_vectors == 1 ? pool_chunks<Op, T, 1>(stencil, from, to, {tiles.begin, near_end})
+                               : pool_chunks<Op, T, 2>(stencil, from, to, {tiles.begin, near_end});
+  }
+  pool_chunks<Op, T, 2, 0, true>(stencil, from, to, {near_end, tiles.end});
+}
+
+void apply(const Stencil& stencil, const Cells& from, const Cells& to, Range tiles) {
+  visit_floats(from.values.dtype, [&]<class T>(T) {
+    if (stencil.sums_winners) return apply_with<Sum<Floats>, Won<T> >(stencil, from, to, tiles);
+    if (stencil.merge == Merge::sum) return apply_with<Sum<Floats>, T>(stencil, from, to, tiles);
+    if (stencil.merge == Merge::max) return apply_with<Max<Floats>, T>(stencil, from, to, tiles);
+    apply_with<ArgMax<Floats>, T>(stencil, from, to, tiles);
+  });
+}
+#endif
 
 template <template <class> class Op, class T>
 void pool_with(Method method, const Pass& pass) {
@@ -65,7 +95,8 @@ Targets supported_targets() {
     const auto add = [&](int64_t target, const Kernels& kernels) {
       if (target == HWY_SCALAR || (hwy::SupportedTargets() & target) != 0) found.push_back(kernels);
     };
-#define TARN_KERNELS(name, space) {name, space::lanes, space::pool, space::transpose, space::blend}
+#define TARN_KERNELS(name, space) \
+  {name, space::lanes, space::pool, space::apply, space::transpose, space::blend}
 #if HWY_TARGETS & HWY_AVX3
     add(HWY_AVX3, TARN_KERNELS("AVX-512", N_AVX3));
 #endif

@@ -37,12 +37,6 @@ struct Loop {
   int64_t to = 0;
 };
 
-/// Where a window's taps along the earlier axes put one of its rows.
-struct Row {
-  int64_t offset;
-  std::uint32_t position;
-};
-
 /// An address to prefetch, which may run past its tensor, and the bytes that it moves at a time.
 struct Cursor {
   std::uintptr_t address = 0;
@@ -113,8 +107,6 @@ struct Pass {
   std::span<const Segment> segments;
   int64_t dilation = 1;
   int64_t period = 1;
-  /// `fold` alone takes windows of several rows.
-  std::span<const Row> rows;
   std::uint32_t weight = 1;
   /// On top of each segment's own.
   float divisor = 1;
@@ -127,10 +119,14 @@ inline constexpr int64_t most_unroll = 4;
 /// No lane of a partial result takes more room.
 using WidestPartial = double;
 
+struct Stencil;
+
 struct Kernels {
   const char* name;
   int64_t lanes;
   void (*pool)(Method, Merge, const Pass&);
+  /// Null for the portable target.
+  void (*apply)(const Stencil&, const Cells& from, const Cells& to, Range tiles);
   /// Element `(r, c)` goes from `r * rows.from + c` to `c * columns.to + r`.
   void (*transpose)(Array from, Array to, Loop rows, Loop columns, Lookahead&);
   /// to = factor * to + from; with `factor` 0, `to` is not read.

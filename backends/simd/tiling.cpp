@@ -34,9 +34,7 @@ Workspace lay_out(const Job& job, const Extents& tile) {
   for (std::size_t i = 0; i < job.steps.size(); ++i) {
     const Step& step = job.steps[i];
     const Line& line = task.lines[step.dim];
-    if (step.kind == Step::pool)
-      std::copy(tile.begin() + step.first_dim, tile.begin() + step.dim + 1,
-                extents.begin() + step.first_dim);
+    if (step.kind == Step::pool) extents[step.dim] = tile[step.dim];
     if (step.kind == Step::divide)
       workspace.divisors[step.dim] =
           layout.add<Segment>(line.divisors().most_segments(sources[step.dim]));
@@ -72,12 +70,10 @@ Extents least_tile(const Job& job) {
   for (const Step& step : job.steps) {
     if (step.kind != Step::pool || (&step == job.steps.data() && step.method != Method::slide))
       continue;
-    for (int dim = step.first_dim; dim <= step.dim; ++dim) {
-      const Line& line = task.lines[dim];
-      const double shared = line.overlap() * static_cast<double>(line.dilation()) - 1;
-      least[dim] =
-          static_cast<int64_t>(std::clamp(4 * shared, 1.0, static_cast<double>(whole[dim])));
-    }
+    const Line& line = task.lines[step.dim];
+    const double shared = line.overlap() * static_cast<double>(line.dilation()) - 1;
+    least[step.dim] =
+        static_cast<int64_t>(std::clamp(4 * shared, 1.0, static_cast<double>(whole[step.dim])));
   }
   const Line& width = task.lines[width_dim];
   least[width_dim] = std::max(
@@ -110,25 +106,12 @@ int64_t tile_count(const Extents& whole, const Extents& tile) {
   return tiles;
 }
 
-/// Whether the job is one step that reads a few long rows once each. The processor fetches those
-/// faster by itself.
-bool streams_rows(const Job& job) {
-  const Step& step = job.steps.front();
-  const auto& lines = job.task.lines;
-  return job.steps.size() == 1 && step.first_dim < step.dim &&
-         lines[width_dim].sources() * lines[inner_dim].sources() >= 2 * least_run &&
-         std::ranges::all_of(lines, [](const Line& line) { return line.overlap() <= 1; });
-}
-
 Extents best_tile(const Job& job) {
   const int64_t group = most_unroll * job.targets.front().lanes;
   const Extents whole = job.task.targets();
   const Extents least = least_tile(job);
-  // Streaming rows need no scratch, so their tiles need not fit a cache.
-  const int64_t most_cells =
-      streams_rows(job) && product(whole) > 64 * small_tile ? 4 * small_tile : small_tile;
   const auto is_small = [&](const Extents& tile) {
-    return std::max(product(sources_of(job.task, tile)), product(tile)) <= most_cells;
+    return std::max(product(sources_of(job.task, tile)), product(tile)) <= small_tile;
   };
   const auto scratch_within = [&](int64_t bytes) {
     return [&job, bytes](const Extents& tile) { return lay_out(job, tile).bytes <= bytes; };
@@ -173,7 +156,6 @@ bool choose_tile(Job& job) {
   job.tile = best_tile(job);
   job.source_band = band_of(job, sources, sources_of(job.task, job.tile));
   job.target_band = band_of(job, targets, job.tile);
-  if (streams_rows(job)) job.source_band.elements = job.target_band.elements = 0;
   job.workspace = lay_out(job, job.tile);
   job.team =
       Team(tile_count(targets, job.tile), product(sources) + product(targets), job.workspace.bytes);

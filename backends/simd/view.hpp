@@ -38,11 +38,11 @@ struct View {
 /// The fewest loops that go through two views together.
 class Nest {
  public:
-  /// Leaves out the dimensions in `skipped`.
-  Nest(const View& from, const View& to, Range skipped = {}) {
+  /// Leaves out any dimension that is `skipped`.
+  Nest(const View& from, const View& to, int skipped = -1) {
     for (int i = 0; i <= inner_dim; ++i) {
       const int dim = from.rotation == to.rotation ? from.dim_at(i) : i;
-      if (to.extents[dim] == 1 || (dim >= skipped.begin && dim < skipped.end)) continue;
+      if (to.extents[dim] == 1 || dim == skipped) continue;
       Loop loop{to.extents[dim], from.strides[dim], to.strides[dim]};
       if (size_ > 0 && loops_[size_ - 1].from == loop.count * loop.from &&
           loops_[size_ - 1].to == loop.count * loop.to) {

@@ -13,16 +13,24 @@ constexpr auto first = MemoryFormat::channels_first;
 constexpr auto last = MemoryFormat::channels_last;
 
 /// A device for each instruction set that this processor has, from the widest.
+std::vector<Device> open_each(const std::string& prefix, bool with_stencils) {
+  std::vector<Device> opened;
+  for (auto targets = simd::supported_targets(); !targets.empty(); targets = targets.subspan(1)) {
+    const std::string name = prefix + targets.front().name;
+    register_backend(name, [=](int) { return simd::open_with(targets, with_stencils); });
+    opened.emplace_back(name);
+  }
+  return opened;
+}
+
 const std::vector<Device>& devices() {
-  static const std::vector<Device> all = [] {
-    std::vector<Device> opened;
-    for (auto targets = simd::supported_targets(); !targets.empty(); targets = targets.subspan(1)) {
-      const std::string name = std::string("simd-") + targets.front().name;
-      register_backend(name, [targets](int) { return simd::open_with(targets); });
-      opened.emplace_back(name);
-    }
-    return opened;
-  }();
+  static const std::vector<Device> all = open_each("simd-", true);
+  return all;
+}
+
+/// These take small windows to the designs that stencils otherwise come before.
+const std::vector<Device>& devices_without_stencils() {
+  static const std::vector<Device> all = open_each("simd-jobs-", false);
   return all;
 }
 
@@ -67,9 +75,9 @@ struct Geometry {
 
 /// Most are large enough for several tiles and threads.
 const std::vector<Geometry> geometries{
-    {"direct", {2, 67, 23, 31}, last, {3, 2, 1}},
-    {"direct", {1, 16, 9, 21, 23}, last, {2, 2}},
-    {"direct", {1, 8, 5, 2100}, last, {3, 2, 4}},
+    {"separable", {2, 67, 23, 31}, last, {3, 2, 1}},
+    {"separable", {1, 16, 9, 21, 23}, last, {2, 2}},
+    {"separable", {1, 8, 5, 2100}, last, {3, 2, 4}},
     {"separable", {1, 200, 19, 27}, last, {5, 1, 2}},
     {"separable", {2, 24, 30, 31}, last, {4, 1, 3, 2}},
     {"separable", {1, 1100, 40, 7}, last, {.bins = 3}},
@@ -98,30 +106,34 @@ const std::vector<Geometry> geometries{
     {"reduce_in_pieces", {1, 1, 300, 301}, first, {.bins = 1}},
 };
 
-}  // namespace
+const std::vector<Geometry> stencil_geometries{
+    {"stencil", {2, 67, 23, 31}, last, {3, 2, 1}},
+    {"stencil", {1, 243, 19, 27}, last, {3, 1, 1}},
+    {"stencil", {1, 16, 9, 21, 23}, last, {2, 2}},
+    {"stencil", {1, 8, 9000}, last, {3, 2, 1, 2}},
+    {"stencil", {3, 40, 25, 18}, last, {.bins = 7}},
+    {"stencil_in_chunks", {2, 5, 70, 101}, first, {3, 2, 1}},
+    {"stencil_in_chunks", {7, 301, 7, 7}, first, {2, 2, 1}},
+    {"stencil_in_chunks", {1, 2, 11, 45, 70}, first, {2, 2}},
+    {"stencil_in_chunks", {1, 3, 90, 201}, last, {2, 1}},
+    {"stencil_in_chunks", {1, 3, 20000}, first, {2, 2}},
+};
 
-TEST_CASE("random pooling agrees with the reference on every instruction set") {
-  for (const Device& device : devices()) {
-    std::cout << device.description() << '\n';
-    testing::expect_ok(conformance::sweep_pooling(device, testing::sweep({.cases = 1000})));
-  }
-}
-
-TEST_CASE("every design agrees with the reference across tiles and threads") {
+void check_geometries(const std::vector<Geometry>& all, const std::vector<Device>& each_set) {
   const int threads = omp_get_max_threads();
   omp_set_num_threads(3);
-  for (const Device& device : devices()) {
+  for (const Device& device : each_set) {
     std::cout << device.description() << '\n';
     conformance::Report report;
     std::uint64_t seed = testing::sweep().seed;
-    for (const auto& [design, shape, format, windows] : geometries) {
+    for (const auto& [design, shape, format, windows] : all) {
       const auto check = [&](Pool op) {
         op.x.dtype =
             std::array{DType::f32, DType::f16, DType::f32, DType::bf16, DType::f32}[++seed % 5];
         report += conformance::check_pool(device, op, seed);
       };
       Pool average = pool_of(PoolKind::average, shape, format, windows);
-      if (device != devices().back())
+      if (device != each_set.back())
         CHECK_MESSAGE(design_of(device.plan(average)) == design, to_string(average));
       check(average);
       average.pooling.count_include_pad = false;
@@ -134,6 +146,20 @@ TEST_CASE("every design agrees with the reference across tiles and threads") {
     CHECK(report.skipped.empty());
   }
   omp_set_num_threads(threads);
+}
+
+}  // namespace
+
+TEST_CASE("random pooling agrees with the reference on every instruction set") {
+  for (const Device& device : devices()) {
+    std::cout << device.description() << '\n';
+    testing::expect_ok(conformance::sweep_pooling(device, testing::sweep({.cases = 1000})));
+  }
+}
+
+TEST_CASE("every design agrees with the reference across tiles and threads") {
+  check_geometries(geometries, devices_without_stencils());
+  check_geometries(stencil_geometries, devices());
 }
 
 TEST_CASE("windows of up to 256 cells save one byte for each output") {

@@ -12,7 +12,7 @@
 
 template <class Op, std::size_t N>
 HWY_INLINE void clear(std::array<typename Op::Partial, N>& partials) {
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (std::size_t i = 0; i < N; ++i) partials[i] = Op::empty();
 }
 

@@ -11,7 +11,6 @@ struct Grid {
   int64_t to;
   Loop runs;
   int64_t run;
-  std::span<const Row> rows;
   int64_t taps;
   int64_t tap_step;
   std::uint32_t weight;
@@ -19,7 +18,7 @@ struct Grid {
 };
 
 /// Folds `N` vectors of windows, which lie `step.from` and `step.to` apart.
-/// `Taps` is their taps if they have one row and that is known, or else 0.
+/// `Taps` is their taps if that is known, or else 0.
 template <class Op, class T, int Taps, int64_t N>
 HWY_INLINE void fold_vectors(const Grid& grid, Ahead& ahead, int64_t from, int64_t to,
                              const Loop& step) {
@@ -38,12 +37,8 @@ HWY_INLINE void fold_vectors(const Grid& grid, Ahead& ahead, int64_t from, int64
     HWY_UNROLL(4)
     for (int t = 1; t < Taps; ++t) merge_tap(from + t * grid.tap_step, t * grid.weight);
   } else {
-    int64_t first = 1;
-    for (const Row& row : grid.rows) {
-      for (int64_t t = std::exchange(first, 0); t < grid.taps; ++t)
-        merge_tap(from + row.offset + t * grid.tap_step,
-                  static_cast<std::uint32_t>(row.position + t * grid.weight));
-    }
+    for (int64_t t = 1; t < grid.taps; ++t)
+      merge_tap(from + t * grid.tap_step, static_cast<std::uint32_t>(t * grid.weight));
   }
   if constexpr (spacing<T> == 2) {
     HWY_UNROLL(4)
@@ -104,7 +99,7 @@ constexpr bool is_f32 =
 template <class Op, class T>
 HWY_INLINE void fold_taps(const Grid& grid, Lookahead& ahead) {
   if constexpr (lanes > 1 && is_f32<T> && !std::is_same_v<Op, LongSum<typename Op::D>>) {
-    const int64_t taps = grid.rows.size() == 1 ? grid.taps : 0;
+    const int64_t taps = grid.taps;
     if constexpr (std::is_same_v<Op, Sum<Floats>> && spacing<T> == 1) {
       if (taps == 1) return fold_unrolled<Op, T, 1>(grid, ahead);
     }
@@ -128,8 +123,7 @@ HWY_NOINLINE void fold(const Pass& pass) {
         .to = segment.target * pass.to_pitch,
         .runs = {segment.targets, segment.advance * pass.from_pitch, pass.period * pass.to_pitch},
         .run = pass.run,
-        .rows = pass.rows,
-        .taps = pass.rows.empty() ? 0 : segment.taps,
+        .taps = segment.taps,
         .tap_step = pass.dilation * pass.from_pitch,
         .weight = pass.weight,
         .divisor = pass.divisor * segment.divisor};

@@ -131,6 +131,12 @@ HWY_INLINE hn::Vec<D> load(D d, const double* from) {
 // Positions travel as the bits of floats, so that the same shuffles move both.
 
 template <class D>
+HWY_INLINE hn::Vec<D> load(D d, const std::uint8_t* positions) {
+  const auto bytes = hn::LoadU(hn::Rebind<std::uint8_t, D>(), positions);
+  return hn::BitCast(d, hn::PromoteTo(hn::RebindToUnsigned<D>(), bytes));
+}
+
+template <class D>
 HWY_INLINE void store(D /*d*/, hn::Vec<D> positions, std::uint8_t* to) {
   const hn::Rebind<std::uint8_t, D> bytes;
   hn::StoreU(hn::DemoteTo(bytes, hn::BitCast(hn::RebindToSigned<D>(), positions)), bytes, to);
@@ -151,7 +157,7 @@ HWY_INLINE void store(D /*d*/, hn::Vec<D> positions, std::uint64_t* to) {
 
 template <class D, class T, std::size_t N>
 HWY_INLINE void store_each(D d, const std::array<hn::Vec<D>, N>& vectors, T* to, int64_t step) {
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (std::size_t i = 0; i < N; ++i) store(d, vectors[i], to + static_cast<int64_t>(i) * step);
 }
 

@@ -30,10 +30,10 @@ struct Sum {
     // cheaper product is the same.
     const bool is_power_of_two = std::bit_cast<std::uint32_t>(place.divisor) << 9 == 0;
     if (is_power_of_two) {
-      HWY_UNROLL(4)
+      HWY_UNROLL(8)
       for (Partial& sum : sums) sum = hn::Mul(sum, hn::Set(D(), 1 / place.divisor));
     } else {
-      HWY_UNROLL(4)
+      HWY_UNROLL(8)
       for (Partial& sum : sums) sum = hn::Div(sum, hn::Set(D(), place.divisor));
     }
     store_values(D(), sums, to.values, place.at, place.step);
@@ -58,7 +58,7 @@ struct LongSum {
   template <std::size_t N>
   static HWY_INLINE void finish(const std::array<Partial, N>& sums, const Cells& to, Place place) {
     std::array<hn::Vec<D>, N> narrowed{};
-    HWY_UNROLL(4)
+    HWY_UNROLL(8)
     for (std::size_t i = 0; i < N; ++i) narrowed[i] = narrow(D(), sums[i]);
     Sum<D>::finish(narrowed, to, place);
   }
@@ -82,6 +82,9 @@ struct Max {
 #if HWY_TARGET == HWY_AVX2
     // This instruction gives its second operand if either is NaN, and a set mask is itself a NaN.
     return hn::Or(hn::Max(b, a), hn::VecFromMask(D(), hn::IsNaN(b)));
+#elif HWY_TARGET == HWY_AVX3
+    // Likewise, and the choice becomes the instruction's mask.
+    return hn::IfThenElse(hn::Eq(a, a), hn::Max(a, b), a);
 #else
     return hn::IfThenElse(stays(a, b), a, b);
 #endif
@@ -118,7 +121,7 @@ struct ArgMax {
     const hn::RebindToUnsigned<D> words;
     std::array<hn::Vec<D>, N> values{};
     std::array<hn::Vec<D>, N> positions{};
-    HWY_UNROLL(4)
+    HWY_UNROLL(8)
     for (std::size_t i = 0; i < N; ++i) {
       values[i] = best[i].values;
       positions[i] = hn::BitCast(
@@ -160,8 +163,28 @@ HWY_INLINE Partial in_order(Partial interleaved) {
   return {in_order(interleaved.values), in_order(interleaved.positions)};
 }
 
+/// The source type for gradients, which count only at the tap that won their window.
 template <class T>
-using Stored = std::conditional_t<std::is_same_v<T, Ranked>, float, T>;
+struct Won {};
+
+template <class T>
+constexpr bool is_won = false;
+template <class T>
+constexpr bool is_won<Won<T>> = true;
+
+HWY_INLINE Vector where_won(Vector gradients, Vector winners, Positions<Floats> own) {
+  const auto has_won = hn::Eq(hn::BitCast(hn::RebindToUnsigned<Floats>(), winners), own);
+  return hn::IfThenElseZero(hn::RebindMask(Floats(), has_won), gradients);
+}
+
+template <class T>
+struct Storage {
+  using Type = std::conditional_t<std::is_same_v<T, Ranked>, float, T>;
+};
+template <class T>
+struct Storage<Won<T>> : Storage<T> {};
+template <class T>
+using Stored = typename Storage<T>::Type;
 
 /// The partial result of one vector of cells, whose tap has `position`.
 template <class Op, class T>
@@ -173,6 +196,9 @@ HWY_INLINE typename Op::Partial tap(const Cells& from, int64_t at, std::uint32_t
     const auto earlier = load(d, static_cast<const float*>(from.winners.data) + at);
     return Op::lift(load(d, static_cast<const float*>(from.values.data) + at),
                     hn::Add(own, hn::BitCast(words, earlier)));
+  } else if constexpr (is_won<T>) {
+    return where_won(load(d, static_cast<const Stored<T>*>(from.values.data) + at),
+                     load(d, static_cast<const std::uint8_t*>(from.winners.data) + at), own);
   } else if constexpr (spacing<T> == 2) {
     const auto* cells = static_cast<const typename T::Element*>(from.values.data) + at;
     return Op::lift(hn::OddEven(load(d, cells + lanes - 1), load(d, cells)), own);
