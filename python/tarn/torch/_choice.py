@@ -40,7 +40,7 @@ def takes_batch_norm(x: Tensor, training: bool) -> bool:
     if not _is_large("batch norm", x) or x.dtype is torch.float64:
         return False
     if x.is_cpu:
-        return training
+        return training and x.dtype is torch.float32 and x.dim() > 2 and x.is_contiguous()
     # cuDNN is quicker on planes that our kernel cannot read in vectors. It has only f32 to offer.
     is_cudnns = training and x.dtype is torch.float32 and x.dim() > 2 and x.stride(1) != 1
     return not (is_cudnns and x.stride(1) % 2 == 1 and x.stride(1) < 256)
