@@ -88,6 +88,6 @@ struct Stencil {
 };
 
 /// Nothing if the windows are too large for it, so that a job or a scatter would be faster.
-std::optional<Stencil> stencil_for(const Task& task, Targets targets);
+std::optional<Stencil> stencil_for(const Task& given, Targets targets);
 
 }  // namespace tarn::simd

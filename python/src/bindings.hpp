@@ -17,7 +17,7 @@ namespace nb = nanobind;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 /// Paths and the names in a model need not be UTF-8.
-inline nb::str text(std::string_view bytes) {
+inline nb::str text(const std::string& bytes) {
   return nb::steal<nb::str>(
       PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
 }

@@ -78,7 +78,7 @@ class Stages {
         (step.code == Opcode::sum_across ? sinks.across : sinks.on_elements).push_back(i);
       for (const int argument : step.used()) {
         if (works_on_rows(argument, level) && !works_on_rows(i, level) &&
-            !(level == 0 && is_in_first_stage(i)) &&
+            (level > 0 || !is_in_first_stage(i)) &&
             std::ranges::count(sinks.on_rows, argument) == 0)
           sinks.on_rows.push_back(argument);
       }
