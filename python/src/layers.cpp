@@ -177,13 +177,6 @@ std::vector<Shape> gradient_strides(const SplitProgram& layer) {
   return strides;
 }
 
-std::vector<std::string> kernels(const SplitProgram& layer) {
-  std::vector<std::string> names;
-  for (const Code* code : {&layer.forward_code(), &layer.backward_code()})
-    std::ranges::transform(code->launches, std::back_inserter(names), &Launch::kernel);
-  return names;
-}
-
 }  // namespace
 
 void bind_layers(nb::module_& module) {
@@ -202,8 +195,7 @@ void bind_layers(nb::module_& module) {
              return std::tuple(self.forward_code().arena_bytes, self.backward_code().arena_bytes);
            })
       .def("reads", &SplitProgram::reads)
-      .def("gradient_strides", gradient_strides)
-      .def("kernels", kernels);
+      .def("gradient_strides", gradient_strides);
 }
 
 }  // namespace tarn::python
