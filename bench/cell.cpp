@@ -47,7 +47,7 @@ Pool op_of(const Cell& cell) {
   const Pooling pooling = cell.workload->pooling();
   return {pooling,
           {cell.workload->shape, cell.dtype, cell.format},
-          cell.train && pooling.kind == PoolKind::max ? Winners::saved : Winners::none};
+          cell.train && pooling.has_winners() ? Winners::saved : Winners::none};
 }
 
 std::string kernels_of(const Cell& cell, const Device& device) {

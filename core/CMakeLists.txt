@@ -59,6 +59,7 @@ target_sources(tarn PRIVATE
   src/ops/matmul.cpp
   src/ops/pool.cpp
   src/ops/pool_padding.cpp
+  src/ops/pool_variants.cpp
   src/ops/rules.cpp
   src/place.cpp
   src/plan.cpp

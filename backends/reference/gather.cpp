@@ -41,4 +41,16 @@ Kernel kernel_for(const ScatterAdd& op) {
           }};
 }
 
+Kernel kernel_for(const Put& op) {
+  return {"put", [gather = op.inverse](const Buffers& buffers) {
+            visit_dtype(gather.x.dtype, [&]<class T>(T) {
+              T* result = static_cast<T*>(buffers.out[0]);
+              std::fill_n(result, gather.x.shape.elements(), T{});
+              each_element(gather, buffers.in[1], [&](int64_t at, int64_t target) {
+                if (target >= 0) result[target] = static_cast<const T*>(buffers.in[0])[at];
+              });
+            });
+          }};
+}
+
 }  // namespace tarn::reference

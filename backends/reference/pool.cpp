@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include <cmath>
-#include <limits>
 
 #include "backends/reference/kernels.hpp"
 #include "backends/reference/values.hpp"
@@ -44,9 +43,11 @@ struct Box {
   }
 
   int64_t winner(const Values& x) const {
+    const double sign = pooling.kind == PoolKind::min ? -1 : 1;
     int64_t best = -1;
     each_cell([&](int64_t cell) {
-      if (best < 0 || x[cell] > x[best] || (std::isnan(x[cell]) && !std::isnan(x[best])))
+      if (best < 0 || sign * x[cell] > sign * x[best] ||
+          (std::isnan(x[cell]) && !std::isnan(x[best])))
         best = cell;
     });
     return best;
@@ -80,17 +81,19 @@ DType winners_dtype(const Pool& op) {
 }
 
 void forward(const Pool& op, const Buffers& buffers, Plane& plane) {
+  const double beaten_by_all = op.pooling.kind == PoolKind::min ? HUGE_VAL : -HUGE_VAL;
   widen(buffers.in[0], op.x.dtype, plane.input, plane.x);
   for (int64_t i = 0; i < plane.y.size(); ++i) {
     const Box box(op.pooling, i);
-    if (op.pooling.kind == PoolKind::max) {
+    if (op.pooling.has_winners()) {
       const int64_t winner = box.winner(plane.x);
-      plane.y[i] = winner < 0 ? -std::numeric_limits<double>::infinity() : plane.x[winner];
+      plane.y[i] = winner < 0 ? beaten_by_all : plane.x[winner];
       plane.winners[i] = static_cast<double>(winner);
     } else {
       plane.y[i] = op.pooling.kind == PoolKind::average ? box.average(plane.x) : box.norm(plane.x);
     }
   }
+  if (!is_floating(op.x.dtype)) plane.y = plane.y.rint();
   narrow(plane.y, buffers.out[0], op.x.dtype, plane.output);
   if (op.winners != Winners::none)
     narrow(plane.winners, buffers.out[1], winners_dtype(op), plane.output);
@@ -104,6 +107,7 @@ void add_gradient(const Box& box, int64_t output, Plane& plane) {
       return box.each_cell([&](int64_t cell) { plane.dx[cell] += share; });
     }
     case PoolKind::max:
+    case PoolKind::min:
       return box.each_cell([&](int64_t cell) {
         if (static_cast<double>(cell) == plane.winners[output]) plane.dx[cell] += dy;
       });
@@ -170,6 +174,11 @@ Kernel each_plane(const Pool& op, std::string name,
 Kernel kernel_for(const Pool& op) {
   return each_plane(op, "pool",
                     [op](const Buffers& buffers, Plane& plane) { forward(op, buffers, plane); });
+}
+
+Prepared kernel_for(const PoolVariant& op) {
+  if (op.last_nan_wins) return Declined{"the first NaN wins here"};
+  return kernel_for(op.pool);
 }
 
 Kernel kernel_for(const PoolBackward& op) {

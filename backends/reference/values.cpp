@@ -1,5 +1,7 @@
 #include "backends/reference/values.hpp"
 
+#include "core/src/convert.hpp"
+
 namespace tarn::reference {
 
 void widen(const void* buffer, DType dtype, Run run, Eigen::Ref<Eigen::ArrayXd> values) {
@@ -19,7 +21,7 @@ Eigen::ArrayXd widened(const void* buffer, DType dtype, int64_t count, Run run) 
 void narrow(const Eigen::Ref<const Eigen::ArrayXd>& values, void* buffer, DType dtype, Run run) {
   visit_dtype(dtype, [&]<class T>(T) {
     T* first = static_cast<T*>(buffer) + run.first;
-    for (int64_t i = 0; i < values.size(); ++i) first[i * run.stride] = static_cast<T>(values[i]);
+    for (int64_t i = 0; i < values.size(); ++i) first[i * run.stride] = convert<T>(values[i]);
   });
 }
 

@@ -216,6 +216,7 @@ class Simd final : public HostBackend {
     if (std::optional<Prepared> product = product_kernel(op, targets_.front())) return *product;
     if (const auto* gather = std::get_if<Gather>(&op)) return kernel_for(*gather);
     if (const auto* scatter = std::get_if<ScatterAdd>(&op)) return kernel_for(*scatter);
+    if (const auto* put = std::get_if<Put>(&op)) return kernel_for(*put);
     if (const auto* copy = std::get_if<Copy>(&op); copy != nullptr && converts_rows(*copy))
       return prepare(as_fused(*copy));
     return HostBackend::prepare(op);

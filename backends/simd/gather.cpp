@@ -50,7 +50,7 @@ void gather(const Lines& lines, const Buffers& buffers) {
   }
 }
 
-template <class T>
+template <class T, bool Adds>
 void scatter(const Lines& lines, const Buffers& buffers) {
   const auto* dy = static_cast<const T*>(buffers.in[0]);
   auto* dx = static_cast<T*>(buffers.out[0]);
@@ -62,11 +62,16 @@ void scatter(const Lines& lines, const Buffers& buffers) {
     const int64_t begin = job % strips * lanes_each;
     const int64_t end = std::min(begin + lanes_each, lines.inner);
     for (int64_t row = outer * lines.length; row < (outer + 1) * lines.length; ++row)
-      std::fill(dx + row * lines.inner + begin, dx + row * lines.inner + end, 0);
+      std::fill(dx + row * lines.inner + begin, dx + row * lines.inner + end, T{});
     for (int64_t row = outer * lines.count; row < (outer + 1) * lines.count; ++row) {
       lines.each_run(static_cast<const int64_t*>(buffers.in[1]), row, begin, end,
                      [&](int64_t from, int64_t to, int64_t count) {
-                       for (int64_t i = 0; to >= 0 && i < count; ++i) dx[to + i] += dy[from + i];
+                       for (int64_t i = 0; to >= 0 && i < count; ++i) {
+                         if constexpr (Adds)
+                           dx[to + i] += dy[from + i];
+                         else
+                           dx[to + i] = dy[from + i];
+                       }
                      });
     }
   }
@@ -80,9 +85,14 @@ Kernel kernel_for(const Gather& op) {
 }
 
 Kernel kernel_for(const ScatterAdd& op) {
-  return {"scatter_add",
-          std::bind_front(op.forward.x.dtype == DType::f32 ? scatter<float> : scatter<double>,
-                          Lines(op.forward))};
+  return {"scatter_add", std::bind_front(op.forward.x.dtype == DType::f32 ? scatter<float, true>
+                                                                          : scatter<double, true>,
+                                         Lines(op.forward))};
+}
+
+Kernel kernel_for(const Put& op) {
+  const auto put = visit_dtype(op.inverse.x.dtype, []<class T>(T) { return &scatter<T, false>; });
+  return {"put", std::bind_front(put, Lines(op.inverse))};
 }
 
 }  // namespace tarn::simd

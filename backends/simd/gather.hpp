@@ -6,5 +6,6 @@ namespace tarn::simd {
 
 Kernel kernel_for(const Gather& op);
 Kernel kernel_for(const ScatterAdd& op);
+Kernel kernel_for(const Put& op);
 
 }  // namespace tarn::simd

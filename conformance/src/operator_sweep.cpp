@@ -86,6 +86,7 @@ Op random_operator(Dice& dice) {
   const DType dtype = dice.pick({DType::f32, DType::f32, DType::f32, DType::f16, DType::bf16});
   switch (dice.between(0, 11)) {
     case 0:
+      if (dice.one_in(3)) return Put{random_gather(dtype, dice)};
       return dice.one_in(2) ? Op(random_gather(dtype, dice))
                             : ScatterAdd{random_gather(DType::f32, dice)};
     case 1: {

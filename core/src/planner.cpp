@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/src/ops/pool.hpp"
 #include "core/src/scratch.hpp"
 
 namespace tarn {
@@ -13,6 +14,14 @@ Planner::Answer make_plan(const Op& asked, Kernel kernel, std::size_t maker,
   Signature types = signature(op, kernel);
   return std::make_shared<const Plan::Data>(
       Plan::Data{std::move(op), std::move(kernel), std::move(types), maker, is_last_resort});
+}
+
+/// Pool and PoolBackward have only the kinds and the types that every backend expects.
+Op for_backends(Op op) {
+  if (auto* backward = std::get_if<PoolBackward>(&op))
+    backward->forward = with_maxima(backward->forward);
+  const auto* pool = std::get_if<Pool>(&op);
+  return pool != nullptr && is_variant(*pool) ? PoolVariant{*pool} : op;
 }
 
 }  // namespace
@@ -30,7 +39,7 @@ Planner::Answer Planner::prepare(const Op& op) {
   validate(op);
   if (is_empty(op)) return make_plan(op, {.name = "empty", .run = [](const Buffers&) {}}, 0);
   const auto* backward = std::get_if<PoolBackward>(&op);
-  if (backward != nullptr && backward->forward.pooling.kind == PoolKind::max) {
+  if (backward != nullptr && backward->forward.pooling.has_winners()) {
     if (backward->forward.winners == Winners::saved) return backward_from_saved(*backward);
     if (backward->forward.winners == Winners::none) return backward_from_input(*backward);
   }
@@ -38,9 +47,10 @@ Planner::Answer Planner::prepare(const Op& op) {
 }
 
 Planner::Answer Planner::ask(const Op& op, std::size_t first, std::size_t end) const {
+  const Op offered = for_backends(op);
   std::string reasons;
   for (std::size_t i = first; i < end; ++i) {
-    Prepared prepared = line_[i].backend->prepare(op);
+    Prepared prepared = line_[i].backend->prepare(offered);
     if (auto* kernel = std::get_if<Kernel>(&prepared)) {
       kernel->name = line_[i].name + ":" + kernel->name;
       return make_plan(op, std::move(*kernel), i, i > 0 && line_[i].backend->is_last_resort());

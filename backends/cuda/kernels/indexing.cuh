@@ -34,3 +34,25 @@ __global__ void scatter_add(const T* dy, const i64* indices, T* dx, i64 threads,
     }
   });
 }
+
+/// Leaves in each cell of `claims`, which starts as zeros and is laid out like x, one more than the
+/// last position along the axis that has its index. A maximum does not depend on the order.
+template <class Position, bool index_per_element>
+__global__ void claim(const i64* indices, Position* claims, Position elements, Position length,
+                      Position count, Position inner) {
+  for_each_item(elements, [&](Position i) {
+    const Position line = i / inner;
+    const i64 index = indices[index_per_element ? i : line % count];
+    if (index >= 0 && index < length)
+      atomicMax(&claims[(line / count * length + index) * inner + i % inner], line % count + 1);
+  });
+}
+
+template <class Position, class Bits>
+__global__ void put_claimed(const Bits* y, const Position* claims, Bits* x, Position elements,
+                            Position length, Position count, Position inner) {
+  for_each_item(elements, [&](Position i) {
+    const Position claim = claims[i];
+    x[i] = claim == 0 ? Bits{} : y[(i / inner / length * count + claim - 1) * inner + i % inner];
+  });
+}

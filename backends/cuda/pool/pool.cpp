@@ -131,9 +131,9 @@ Kernel kernel_for(const Gpu& gpu, const Pool& op) {
   return pool::chained(pool::stages_of(op, gpu), op.winners, gpu);
 }
 
-Kernel kernel_for(const Gpu& gpu, const LastNanPool& op) {
+Kernel kernel_for(const Gpu& gpu, const PoolVariant& op) {
   std::vector<pool::Task> tasks = pool::stages_of(op.pool, gpu);
-  for (pool::Task& task : tasks) task.last_nan_wins = true;
+  for (pool::Task& task : tasks) task.last_nan_wins = op.last_nan_wins;
   return pool::chained(tasks, op.pool.winners, gpu);
 }
 

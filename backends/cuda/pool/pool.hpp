@@ -5,7 +5,7 @@
 namespace tarn::cuda {
 
 Kernel kernel_for(const Gpu& gpu, const Pool& op);
-Kernel kernel_for(const Gpu& gpu, const LastNanPool& op);
+Kernel kernel_for(const Gpu& gpu, const PoolVariant& op);
 Kernel kernel_for(const Gpu& gpu, const PoolBackward& op);
 
 }  // namespace tarn::cuda

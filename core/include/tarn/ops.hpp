@@ -17,8 +17,8 @@
 namespace tarn {
 
 using Op = std::variant<Fill, Copy, Fused, Matmul, MatmulLayer, FusedAttention, Convolution,
-                        ConvolutionLayer, FrozenConvolution, Pool, LastNanPool, PoolBackward,
-                        Gather, ScatterAdd>;
+                        ConvolutionLayer, FrozenConvolution, Pool, PoolVariant, PoolBackward,
+                        Gather, ScatterAdd, Put>;
 
 /// The operator in a few words, for messages.
 std::string to_string(const Op& op);

@@ -80,7 +80,7 @@ struct Axis {
   auto operator<=>(const Axis&) const = default;
 };
 
-enum class PoolKind : std::uint8_t { average, max, lp };
+enum class PoolKind : std::uint8_t { average, max, lp, min };
 
 /// Every pooling layer of every rank, resolved for one input size. docs/pooling.md has the rules.
 struct Pooling {
@@ -96,6 +96,9 @@ struct Pooling {
 
   std::span<Axis> pooled_axes() { return std::span(axes).last(rank); }
   std::span<const Axis> pooled_axes() const { return std::span(axes).last(rank); }
+
+  /// Whether each result is one cell of its window.
+  bool has_winners() const { return kind == PoolKind::max || kind == PoolKind::min; }
 
   int64_t input_cells() const { return axes[0].input * axes[1].input * axes[2].input; }
   int64_t output_cells() const { return axes[0].output * axes[1].output * axes[2].output; }

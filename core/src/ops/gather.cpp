@@ -33,6 +33,13 @@ Pullback gradient(const Gather& op, const Tensors& inputs, const Tensors& /*outp
           }};
 }
 
+Signature transposed_signature(const Gather& op) { return {{op.y(), indices_type(op)}, {op.x}}; }
+
+Pullback gathering_pullback(const Gather& op, const Tensor& indices) {
+  return {{indices},
+          [op](const Backward& call) { return apply(op, {call.dy[0], call.kept[0]}, {op.y()}); }};
+}
+
 Tensor gathered(const Tensor& x, int axis, const Tensor& indices, bool index_per_element) {
   const Gather op{x.type(), axis, indices.shape()[index_per_element ? axis : 0], index_per_element};
   check(op);
@@ -61,19 +68,22 @@ const Rules<ScatterAdd> ScatterAdd::rules{
           require(op.forward.x.dtype == DType::f32 || op.forward.x.dtype == DType::f64,
                   "a scatter adds in f32 or f64");
         },
-    .signature =
-        [](const ScatterAdd& op, const Kernel&) {
-          return Signature{{op.forward.y(), indices_type(op.forward)}, {op.forward.x}};
-        },
+    .signature = [](const ScatterAdd& op,
+                    const Kernel&) { return transposed_signature(op.forward); },
     .words = [](const ScatterAdd& op) { return "backward " + words(op.forward); },
     .place = [](ScatterAdd& op,
                 const Surroundings& around) { op.forward.x.format = around.format; },
-    .gradient =
-        [](const ScatterAdd& op, const Tensors& inputs, const Tensors&) {
-          return Pullback{{inputs[1]}, [op](const Backward& call) {
-                            return apply(op.forward, {call.dy[0], call.kept[0]}, {op.forward.y()});
-                          }};
-        }};
+    .gradient = [](const ScatterAdd& op, const Tensors& inputs,
+                   const Tensors&) { return gathering_pullback(op.forward, inputs[1]); }};
+
+const Rules<Put> Put::rules{
+    .check = [](const Put& op) { check(op.inverse); },
+    .signature = [](const Put& op, const Kernel&) { return transposed_signature(op.inverse); },
+    .words = [](const Put& op) { return "inverse of a " + words(op.inverse); },
+    .place = [](Put& op, const Surroundings& around) { op.inverse.x.format = around.format; },
+    // As in PyTorch, a value that a later one replaced gets the gradient too.
+    .gradient = [](const Put& op, const Tensors& inputs,
+                   const Tensors&) { return gathering_pullback(op.inverse, inputs[1]); }};
 
 TensorType Gather::y() const {
   TensorType type = x;

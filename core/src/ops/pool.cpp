@@ -12,6 +12,13 @@
 namespace tarn {
 namespace {
 
+void check_dtype(const Pool& op) {
+  if (op.pooling.kind == PoolKind::lp) return require_floating(op.x);
+  if (is_floating(op.x.dtype) || op.x.dtype == DType::u8 || op.x.dtype == DType::i8) return;
+  throw InvalidArgument(fmt::format("the input is {}, but must be f32, f64, f16, bf16, u8 or i8",
+                                    to_string(op.x.dtype)));
+}
+
 void check(const Pool& op) {
   const Pooling& pooling = op.pooling;
   const int leading = op.x.shape.rank() - pooling.rank;
@@ -26,12 +33,12 @@ void check(const Pool& op) {
     require(pooled < 0 ? axis == Axis{} : axis.input == op.x.shape[leading + pooled],
             "the pooling was resolved for an input of another size");
   }
-  require_floating(op.x);
-  require_floating(op.y());
+  check_dtype(op);
+  op.x.bytes();
   require(pooling.p >= 1 && std::isfinite(pooling.p), "p must be finite and at least 1");
   require(pooling.divisor_override >= 0, "the divisor must be positive");
-  require(op.winners == Winners::none || pooling.kind == PoolKind::max,
-          "only max pooling has indices");
+  require(op.winners == Winners::none || pooling.has_winners(),
+          "only max and min pooling have indices");
   require(op.winners != Winners::indices_i32 ||
               pooling.input_cells() - 1 <= std::numeric_limits<std::int32_t>::max(),
           "this plane is too large for i32 indices; ask for i64");
@@ -40,7 +47,7 @@ void check(const Pool& op) {
 }
 
 std::string words(const Pool& op) {
-  constexpr std::array kinds{"average", "max", "Lp"};
+  constexpr std::array kinds{"average", "max", "Lp", "min"};
   constexpr std::array winners{"", " with saved winners", " with i32 indices", " with i64 indices"};
   return fmt::format("{} pooling ({}) of {}{}", kinds.at(static_cast<int>(op.pooling.kind)),
                      describe(op.pooling.pooled_axes()), to_string(op.x),
@@ -99,6 +106,12 @@ Pullback gradient(const Pool& op, const Tensors& inputs, const Tensors& outputs)
           true};
 }
 
+template <class Operator>
+TensorFunction in_parts(const Operator& op, const Pool& forward, bool declined) {
+  if (!declined) return nullptr;
+  return is_variant(forward) ? as_plain_pooling(op) : with_symmetric_padding(op);
+}
+
 /// Empty if a tensor has no values, or if the device needs the operator in parts.
 std::optional<Plan> direct_plan(const Op& op, const Tensor& first, const Tensor& second = {}) {
   if (first.is_placeholder() || (second.defined() && second.is_placeholder())) {
@@ -151,31 +164,38 @@ const Rules<Pool> Pool::rules{
     .cost = cost,
     .place = [](Pool& op, const Surroundings& around) { set_format(op, around.format); },
     .gradient = gradient,
-    .decomposition = [](const Pool& op,
-                        bool declined) { return declined ? with_symmetric_padding(op) : nullptr; }};
+    .decomposition = [](const Pool& op, bool declined) { return in_parts(op, op, declined); }};
 
-const Rules<LastNanPool> LastNanPool::rules{
+const Rules<PoolVariant> PoolVariant::rules{
     .check =
-        [](const LastNanPool& op) {
+        [](const PoolVariant& op) {
           check(op.pool);
-          require(op.pool.winners != Winners::none, "only winners tell one NaN from another");
+          require(!op.last_nan_wins || op.pool.winners != Winners::none,
+                  "only winners tell one NaN from another");
         },
-    .signature = [](const LastNanPool& op,
+    .signature = [](const PoolVariant& op,
                     const Kernel& kernel) { return signature(op.pool, kernel); },
-    .words = [](const LastNanPool& op) { return words(op.pool) + ", won by the last NaN"; },
-    .cost = [](const LastNanPool& op) { return cost(op.pool); },
-    .place = [](LastNanPool& op,
+    .words =
+        [](const PoolVariant& op) {
+          return words(op.pool) + (op.last_nan_wins ? ", won by the last NaN" : "");
+        },
+    .cost = [](const PoolVariant& op) { return cost(op.pool); },
+    .place = [](PoolVariant& op,
                 const Surroundings& around) { set_format(op.pool, around.format); },
-    .gradient = [](const LastNanPool& op, const Tensors& inputs,
+    .gradient = [](const PoolVariant& op, const Tensors& inputs,
                    const Tensors& outputs) { return gradient(op.pool, inputs, outputs); }};
 
 const Rules<PoolBackward> PoolBackward::rules{
-    .check = [](const PoolBackward& op) { check(op.forward); },
+    .check =
+        [](const PoolBackward& op) {
+          require_floating(op.forward.x);
+          check(op.forward);
+        },
     .signature = backward_signature,
     .words = [](const PoolBackward& op) { return "backward " + words(op.forward); },
     .place = place_backward,
     .decomposition = [](const PoolBackward& op,
-                        bool declined) { return declined ? with_symmetric_padding(op) : nullptr; }};
+                        bool declined) { return in_parts(op, op.forward, declined); }};
 
 TensorType Pool::y() const {
   TensorType type = x;
@@ -191,7 +211,7 @@ Pool pool_op(const Pooling& pooling, TensorType x, Winners winners) {
 }
 
 Tensors run_pool(Pool op, const Tensor& x) {
-  if (op.pooling.kind == PoolKind::max && op.winners == Winners::none && Tape::follows(x))
+  if (op.pooling.has_winners() && op.winners == Winners::none && Tape::follows(x))
     op.winners = Winners::saved;
   const auto compute = [&] {
     const std::optional<Plan> plan = direct_plan(op, x);
@@ -205,7 +225,7 @@ Tensors run_pool(Pool op, const Tensor& x) {
 Tensors run_last_nan_pool(Pool op, const Tensor& x) {
   if (op.winners == Winners::none && !Tape::follows(x)) return run_pool(op, x);
   if (op.winners == Winners::none) op.winners = Winners::saved;
-  return apply(LastNanPool{op}, {x}, results_of(op, 1));
+  return apply(PoolVariant{op, true}, {x}, results_of(op, 1));
 }
 
 Tensor run_pool_backward(const Pool& op, const Tensor& dy, const Tensor& source,

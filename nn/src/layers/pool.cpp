@@ -52,7 +52,7 @@ Tensor PoolModule::compute_and_save(const Tensor& x, Saved& saved) const {
   const Pooling pooling = resolve(x.shape());
   if (pooling.kind == PoolKind::lp) return Module::compute_and_save(x, saved);
   const Pool op =
-      pool_op(pooling, x.type(), pooling.kind == PoolKind::max ? Winners::saved : Winners::none);
+      pool_op(pooling, x.type(), pooling.has_winners() ? Winners::saved : Winners::none);
   saved.op = op;
   saved.tensors = run_pool(op, x);
   // What stays is the winners, if any.

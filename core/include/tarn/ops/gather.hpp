@@ -32,4 +32,13 @@ struct ScatterAdd {
   auto operator<=>(const ScatterAdd&) const = default;
 };
 
+/// Like ScatterAdd, in any type, but each cell is the last of those that came from it, or else 0.
+/// In: values laid out like the Gather's y, indices. Out: a tensor like its x.
+struct Put {
+  Gather inverse;
+
+  static const Rules<Put> rules;
+  auto operator<=>(const Put&) const = default;
+};
+
 }  // namespace tarn

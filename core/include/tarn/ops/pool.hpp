@@ -5,7 +5,7 @@
 
 namespace tarn {
 
-/// What max pooling records about the cell that won each window.
+/// What max or min pooling records about the cell that won each window.
 enum class Winners : std::uint8_t {
   none,
   /// `Kernel::saved_bytes`, aligned like scratch, in a form of the backend's own. That form must
@@ -18,6 +18,7 @@ enum class Winners : std::uint8_t {
 
 /// In: x. Out: y, then the winners if any.
 /// In either memory format, x and y are `[outer][depth][height][width][inner]`.
+/// Backends never see one with minima or integers: the device offers them a PoolVariant instead.
 struct Pool {
   Pooling pooling;
   TensorType x;
@@ -31,13 +32,15 @@ struct Pool {
   auto operator<=>(const Pool&) const = default;
 };
 
-/// Max pooling in which a window's last NaN wins, as in PyTorch, where Pool has the first. Its
-/// buffers and its saved winners are those of `pool`. This is no primitive, and has no parts.
-struct LastNanPool {
+/// Pooling that a backend need not have: of minima, of u8 or i8, or with PyTorch's rule for NaN.
+/// Its buffers are those of `pool`, and it saves winners as max pooling does.
+struct PoolVariant {
   Pool pool;
+  /// Otherwise a window's first NaN wins. The device has no other way to run this.
+  bool last_nan_wins = false;
 
-  static const Rules<LastNanPool> rules;
-  auto operator<=>(const LastNanPool&) const = default;
+  static const Rules<PoolVariant> rules;
+  auto operator<=>(const PoolVariant&) const = default;
 };
 
 /// dx = factor * dx + gradient; with `factor` 0 the old dx is not read.
@@ -45,7 +48,7 @@ struct LastNanPool {
 ///
 /// An index that is no cell of its own window gets no gradient. Saved winners go to the backend
 /// that made them. Max pooling without winners takes x; the device splits that into the two passes
-/// with saved winners, so backends never see it.
+/// with saved winners, so backends never see it. They see the gradient of a minimum as a maximum's.
 struct PoolBackward {
   Pool forward;
   double factor = 0;
