@@ -23,9 +23,10 @@ Tensor corner(const Tensor& tensor, int64_t channels, bool last) {
 
 bool close(const Tensor& actual, const Tensor& expected, DType dtype) {
   const double rounding = dtype == DType::bf16 ? 0x1p-8 : dtype == DType::f16 ? 0x1p-11 : 1e-5;
+  const double least = is_floating(dtype) ? 1e-5 : 0.5;
   return std::ranges::equal(
       actual.to_vector<double>(), expected.to_vector<double>(), [&](double got, double wanted) {
-        return got == wanted || std::abs(got - wanted) <= rounding * std::abs(wanted) + 1e-5;
+        return got == wanted || std::abs(got - wanted) <= rounding * std::abs(wanted) + least;
       });
 }
 
@@ -44,16 +45,21 @@ bool is_right(const Workload& workload, const Tensor& x, const Tensor& dy, const
 }
 
 Pool op_of(const Cell& cell) {
+  constexpr std::array winners{Winners::none, Winners::saved, Winners::indices_i64};
   const Pooling pooling = cell.workload->pooling();
   return {pooling,
           {cell.workload->shape, cell.dtype, cell.format},
-          cell.train && pooling.has_winners() ? Winners::saved : Winners::none};
+          pooling.has_winners() ? winners.at(static_cast<int>(cell.pass)) : Winners::none};
 }
 
 std::string kernels_of(const Cell& cell, const Device& device) {
   const Pool op = op_of(cell);
   return device.plan(op).kernel() +
-         (cell.train ? " + " + device.plan(PoolBackward{op}).kernel() : "");
+         (cell.pass == Pass::forward ? "" : " + " + device.plan(PoolBackward{op}).kernel());
+}
+
+void require_right(bool is_right, const Timing& timing, const Pool& op) {
+  if (!is_right) throw Error("wrong result from " + timing.kernel + " for " + to_string(op));
 }
 
 }  // namespace
@@ -78,12 +84,14 @@ double Bench::first_call(const Cell& cell) const {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
   const double forward = seconds(op_of(cell));
-  return cell.train ? std::max(forward, seconds(PoolBackward{op_of(cell)})) : forward;
+  return cell.pass == Pass::forward ? forward
+                                    : std::max(forward, seconds(PoolBackward{op_of(cell)}));
 }
 
 Timing Bench::measure(const Cell& cell) {
+  if (cell.pass == Pass::indices) return measure_from_indices(cell);
   const Workload& workload = *cell.workload;
-  const bool train = cell.train;
+  const bool train = cell.pass == Pass::train;
   const Pool op = op_of(cell);
   Timing timing{.kernel = kernels_of(cell, device_), .peer = {}};
   timing.copy = (train ? 2 : 1) * time_copy(workload, op.x.bytes() + op.y().bytes());
@@ -107,22 +115,43 @@ Timing Bench::measure(const Cell& cell) {
     problem.dx[set] = workload.module->backward(saved, problem.dy[set]);
   };
   ours(0);
-  if (!is_right(workload, problem.x[0], problem.dy[0], problem.y[0], problem.dx[0])) {
-    throw Error("wrong result from " + timing.kernel + " for " + to_string(op));
-  }
+  require_right(is_right(workload, problem.x[0], problem.dy[0], problem.y[0], problem.dx[0]),
+                timing, op);
   timing.ours = time(workload, ours);
 
-  const Call peer = with_peer_ ? rig_->peer(problem) : Call();
+  const Call peer = with_peer_ && op.pooling.kind <= PoolKind::max ? rig_->peer(problem) : Call();
   if (!peer) return timing;
   problem.y[0] = Tensor::full(op.y(), 0, device_);
   peer(0);
   // Only y: peers differ in who takes the gradient of a tie.
   if (!is_right(workload, problem.x[0], {}, problem.y[0], {})) return timing;
-  if (workload.is_latency) {
-    std::tie(timing.ours, timing.peer) = wall_times(ours, peer, device_, calls_per_round);
+  if (workload.is_latency || device_.backend().is_host()) {
+    std::tie(timing.ours, timing.peer) =
+        wall_times(ours, peer, device_, workload.is_latency ? calls_per_round : 1);
   } else {
     timing.peer = time(workload, peer);
   }
+  return timing;
+}
+
+Timing Bench::measure_from_indices(const Cell& cell) {
+  const Workload& workload = *cell.workload;
+  const Pool op = op_of(cell);
+  const std::vector<Tensor> x = random_sets(op.x);
+  const std::vector<Tensor> dy = random_sets(op.y());
+  const std::vector<Tensor> dx = random_sets(op.x);
+  std::vector<nn::WithIndices> pooled;
+  pooled.reserve(rotation);
+  for (const Tensor& input : x) pooled.push_back(nn::pool_with_indices(input, op.pooling));
+  const Call ours = [&](int set) {
+    nn::pool_backward_from_indices(op.pooling, pooled[set].indices, dy[set], dx[set]);
+  };
+  ours(0);
+  Timing timing{.kernel = device_.plan(PoolBackward{op}).kernel(), .peer = {}};
+  require_right(is_right(workload, x[0], dy[0], pooled[0].values, dx[0]), timing, op);
+  timing.copy =
+      time_copy(workload, op.x.bytes() + op.y().bytes() + pooled[0].indices.type().bytes());
+  timing.ours = time(workload, ours);
   return timing;
 }
 
@@ -134,8 +163,9 @@ std::vector<Tensor> Bench::random_sets(const TensorType& type) {
   std::vector<Tensor> sets;
   for (int set = 0; set < rotation; ++set) {
     const Tensor& tensor = sets.emplace_back(type, device_);
+    const Tensor noise = noise_.slice(0, set * shift, set * shift + count);
     Tensor::borrow(tensor.raw_data(), {{count}, type.dtype}, device_)
-        .copy_from(noise_.slice(0, set * shift, set * shift + count));
+        .copy_from(is_floating(type.dtype) ? noise : (noise + 1) * 64);
   }
   return sets;
 }

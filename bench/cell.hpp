@@ -7,11 +7,22 @@
 
 namespace tarn::bench {
 
+enum class Pass : std::uint8_t {
+  forward,
+  /// Forward and backward.
+  train,
+  /// Backward from i64 indices.
+  indices,
+};
+inline const std::vector<std::string> pass_names{"forward", "train", "indices"};
+
 struct Cell {
   const Workload* workload;
   DType dtype;
   MemoryFormat format;
-  bool train;
+  Pass pass;
+
+  const std::string& pass_name() const { return pass_names[static_cast<int>(pass)]; }
 };
 
 /// Microseconds for one cell.
@@ -40,6 +51,7 @@ class Bench {
 
  private:
   std::vector<Tensor> random_sets(const TensorType& type);
+  Timing measure_from_indices(const Cell& cell);
   double time(const Workload& workload, const Call& call);
   double time_copy(const Workload& workload, int64_t bytes);
 

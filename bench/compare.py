@@ -68,6 +68,12 @@ def run_ours(options: argparse.Namespace, extra: list[str]) -> list[report.Line]
         return report.load(Path(out.name))
 
 
+def quickest(rounds: list[report.Line]) -> report.Line:
+    """One cell's line, with the least of each of its times."""
+    times = {key for line in rounds for key in line if key == "us" or key.endswith("_us")}
+    return rounds[0] | {key: min(line[key] for line in rounds if key in line) for key in times}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--backend", default="cpu")
@@ -80,6 +86,7 @@ def main() -> None:
         metavar="N",
         help="on a GPU, add torch.compile with N processes compiling side by side",
     )
+    parser.add_argument("--rounds", type=int, default=1, help="keep the best of so many turns")
     parser.add_argument("--rows", help="only these workloads, separated by commas")
     parser.add_argument("--json", type=Path, help="write the joined lines here")
     options, extra = parser.parse_known_args()
@@ -87,16 +94,20 @@ def main() -> None:
     device = "cuda" if options.backend.startswith("cuda") else "cpu"
     rows = {row["name"]: row for row in json.loads(options.workloads.read_text())["workloads"]}
     names = options.rows or ",".join(rows)
+
+    def cell_of(line: report.Line) -> peers.Cell:
+        return peers.Cell(rows[line["name"]], line["dtype"], line["layout"], line["pass"], device)
+
+    def one_round(group: str) -> list[report.Line]:
+        ours = run_ours(options, ["--rows", group, *extra])
+        return [line | time_eager_peers(cell_of(line)) for line in ours]
+
     lines: list[report.Line] = []
-    cells: list[peers.Cell] = []
     # A shared host's memory speed drifts, so there each row's peers follow it at once.
     for group in names.split(",") if device == "cpu" else [names]:
-        for line in run_ours(options, ["--rows", group, *extra]):
-            train = line["pass"] == "train"
-            cells.append(
-                peers.Cell(rows[line["name"]], line["dtype"], line["layout"], train, device)
-            )
-            lines.append(line | time_eager_peers(cells[-1]))
+        rounds = [one_round(group) for _ in range(options.rounds)]
+        lines += [quickest(list(same)) for same in zip(*rounds, strict=True)]
+    cells = [cell_of(line) for line in lines]
 
     def save() -> None:
         if options.json:

@@ -65,7 +65,9 @@ Call bare_cudnn(const Problem& problem) {
                                 problem.dy[set].raw_data(), x.get(), input, &zero, x.get(),
                                 problem.dx[set].raw_data());
   };
-  return problem.op.x.dtype != DType::f64 && run(0) == CUDNN_STATUS_SUCCESS ? Call(run) : Call();
+  return at_least_f32(problem.op.x.dtype) == DType::f32 && run(0) == CUDNN_STATUS_SUCCESS
+             ? Call(run)
+             : Call();
 }
 #else
 Call bare_cudnn(const Problem& /*problem*/) { return {}; }

@@ -36,9 +36,12 @@ std::vector<Cell> cells_of(const std::vector<Workload>& workloads, const Options
     if (!options.rows.empty() && std::ranges::count(options.rows, workload.name) == 0) continue;
     for (const std::string& dtype : options.dtypes) {
       for (const std::string& layout : options.layouts) {
-        for (const std::string& pass : options.passes)
-          cells.push_back(
-              {&workload, parse_dtype(dtype), parse_memory_format(layout), pass == "train"});
+        for (const std::string& name : options.passes) {
+          const auto pass =
+              static_cast<Pass>(std::ranges::find(pass_names, name) - pass_names.begin());
+          if (pass != Pass::indices || workload.pooling().has_winners())
+            cells.push_back({&workload, parse_dtype(dtype), parse_memory_format(layout), pass});
+        }
       }
     }
   }
@@ -52,7 +55,7 @@ std::vector<Cell> cells_of(const std::vector<Workload>& workloads, const Options
 void time_first_calls(const Bench& bench, const std::vector<Cell>& cells) {
   for (const Cell& cell : cells) {
     fmt::print("{:<20} {:<5} {:<15} {:<8} {:5.2f} s\n", printable(cell.workload->name),
-               to_string(cell.dtype), to_string(cell.format), cell.train ? "train" : "forward",
+               to_string(cell.dtype), to_string(cell.format), cell.pass_name(),
                bench.first_call(cell));
   }
 }
@@ -77,7 +80,7 @@ void run_workloads(Options options, const Device& device) {
     const Workload* workload = cell.workload;
     const std::string_view dtype = to_string(cell.dtype);
     const std::string_view layout = to_string(cell.format);
-    const std::string pass = cell.train ? "train" : "forward";
+    const std::string& pass = cell.pass_name();
     fmt::print("{:<20} {:<5} {:<15} {:<8} ", printable(workload->name), dtype, layout, pass);
     Timing timing;
     try {
@@ -116,8 +119,10 @@ void run_in_each_type(const Options& options, const Device& device) {
       time_formulas(device, dtype);
       continue;
     }
-    for (const std::string& pass : options.passes.empty() ? Names{"forward"} : options.passes)
+    for (const std::string& pass : options.passes.empty() ? Names{"forward"} : options.passes) {
+      if (pass == "indices") throw InvalidArgument("only --workloads has the pass indices");
       (pass == "train" ? time_training : time_forward)(options.network, device, dtype);
+    }
   }
 }
 
@@ -142,13 +147,15 @@ int main(int argc, char** argv) {
   app.add_option("--rows", options.rows, "Only these workloads")->delimiter(',');
   app.add_option("--dtypes", options.dtypes, "By default f32, and on a GPU f16 too")
       ->delimiter(',')
-      ->check(CLI::IsMember({"f32", "f64", "f16", "bf16"}));
+      ->check(CLI::IsMember({"f32", "f64", "f16", "bf16", "u8", "i8"}));
   app.add_option("--layouts", options.layouts, "By default both")
       ->delimiter(',')
       ->check(CLI::IsMember(tarn::bench::Names(options.layouts)));
-  app.add_option("--passes", options.passes, "By default both, but for --model only forward")
+  app.add_option(
+         "--passes", options.passes,
+         "By default forward and, except for --model, train. indices is backward from indices")
       ->delimiter(',')
-      ->check(CLI::IsMember({"forward", "train"}));
+      ->check(CLI::IsMember(tarn::bench::pass_names));
   app.add_flag("--no-peers", options.no_peers, "Leave out oneDNN or cuDNN");
   app.add_flag("--first-call", options.first_call,
                "Time the planning of each cell instead, which on a GPU compiles its kernels")

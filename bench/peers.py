@@ -26,8 +26,12 @@ class Cell:
     row: dict[str, Any]
     dtype: str
     layout: str
-    train: bool
+    which_pass: str
     device: str
+
+    @property
+    def train(self) -> bool:
+        return self.which_pass != "forward"
 
     @property
     def shape(self) -> list[int]:
@@ -105,6 +109,8 @@ def torch_layer(cell: Cell) -> Layer:
     kernel, stride = lifted(row["kernel"], 1), lifted(row["stride"], 1)
     pads = lifted(row.get("pad", [[0, 0]] * rank), [0, 0])
     options = {"kernel_size": kernel, "stride": stride, "ceil_mode": row.get("ceil_mode", False)}
+    if row["op"] == "lp":
+        return functools.partial(function, norm_type=row.get("p", 2), **options)
     if row["op"] == "max":
         options["dilation"] = lifted(row.get("dilation", [1] * rank), 1)
     else:
@@ -139,6 +145,9 @@ def torch_call(cell: Cell, layer: Layer, sets: int = ROTATION) -> Call:
         return lambda turn: layer(xs[turn])
     output_shape = layer(xs[0]).shape
     dys = [random(output_shape) for _ in range(sets)]
+    if cell.which_pass == "indices":
+        ys = [layer(x) for x in xs]
+        return lambda turn: torch.autograd.grad(ys[turn], xs[turn], dys[turn], retain_graph=True)
     return lambda turn: torch.autograd.grad(layer(xs[turn]), xs[turn], dys[turn])
 
 
@@ -164,6 +173,8 @@ def onnx_node(cell: Cell) -> Any:
     from onnx import helper
 
     row = cell.row
+    if row["op"] == "lp":
+        return None
     kind = "MaxPool" if row["op"].endswith("max") else "AveragePool"
     if "output" in row:
         if set(row["output"]) == {1}:

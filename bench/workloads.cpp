@@ -14,12 +14,16 @@ namespace {
 Json layer_of(const Json& row) {
   static const std::map<std::string, std::string> families{{"max", "MaxPool"},
                                                            {"avg", "AvgPool"},
+                                                           {"lp", "LpPool"},
                                                            {"adaptive_max", "AdaptiveMaxPool"},
                                                            {"adaptive_avg", "AdaptiveAvgPool"}};
-  static const std::map<std::string, std::string> keys{
-      {"kernel", "kernel_size"},  {"stride", "strides"},
-      {"output", "output_size"},  {"dilation", "dilation"},
-      {"ceil_mode", "ceil_mode"}, {"count_include_pad", "count_include_pad"}};
+  static const std::map<std::string, std::string> keys{{"kernel", "kernel_size"},
+                                                       {"p", "p"},
+                                                       {"stride", "strides"},
+                                                       {"output", "output_size"},
+                                                       {"dilation", "dilation"},
+                                                       {"ceil_mode", "ceil_mode"},
+                                                       {"count_include_pad", "count_include_pad"}};
   const auto family = families.find(row.at("op"));
   if (family == families.end()) throw InvalidArgument("unknown op " + shown(row.at("op")));
 
