@@ -5,8 +5,8 @@ target_sources(tarn PRIVATE
   aligned.cpp backend.cpp compiler.cpp copy.cpp function.cpp gather.cpp gpu.cpp graph.cpp imports.cpp
   convolution/convolution.cpp convolution/depthwise.cpp convolution/folded.cpp
   fused/design.cpp fused/fused.cpp fused/source.cpp
-  pool/blocks.cpp pool/design.cpp pool/fit.cpp pool/pool.cpp pool/runner.cpp pool/source.cpp
-  pool/stages.cpp pool/task.cpp pool/tiles.cpp)
+  pool/blocks.cpp pool/box.cpp pool/design.cpp pool/fit.cpp pool/geometry.cpp pool/pool.cpp pool/runner.cpp
+  pool/shared_memory.cpp pool/sizes.cpp pool/source.cpp pool/stages.cpp pool/task.cpp pool/tiles.cpp)
 target_include_directories(tarn SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(tarn PRIVATE ${CMAKE_DL_LIBS})
 cmake_path(GET TARN_CUDNN_LIBRARY PARENT_PATH cudnn_folder)

@@ -14,7 +14,7 @@ void run_aligned(const std::function<void(const Buffers&)>& run, const Signature
   auto* stream = native(given.stream);
   std::vector<std::shared_ptr<void>> copies;
   const auto aligned = [&](const void* buffer, const TensorType& type) {
-    if (reinterpret_cast<std::uintptr_t>(buffer) % 16 == 0) return const_cast<void*>(buffer);
+    if (is_aligned(buffer)) return const_cast<void*>(buffer);
     void* own = nullptr;
     check(cudaMallocAsync(&own, type.bytes(), stream), "allocate");
     copies.emplace_back(own, [stream](void* memory) { cudaFreeAsync(memory, stream); });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <mutex>
 #include <thread>
 
 namespace tarn::cuda {
@@ -76,15 +77,7 @@ void drop_elsewhere(void* block) {
   std::thread([block] { delete static_cast<std::shared_ptr<void>*>(block); }).detach();
 }
 
-}  // namespace
-
-std::shared_ptr<CUstream_st> independent_stream() {
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return {stream, cudaStreamDestroy};
-}
-
-Work as_graph(int index, Work work) {
+Work instantiated(int index, Work work) {
   const Shared<cudaGraph_t> captured = capture(work);
   if (captured == nullptr) return work;
   cudaGraphExec_t handle = nullptr;
@@ -103,6 +96,44 @@ Work as_graph(int index, Work work) {
     check(cudaGraphLaunch(graph.get(), native(stream)), "launch a graph");
   };
 }
+
+thread_local bool is_provisional = false;
+
+/// Work that runs as it is until its kernels have settled, and from then on as a graph.
+class Settling {
+ public:
+  Settling(int index, Work work) : index_(index), work_(std::move(work)) {}
+
+  void run(Stream stream) {
+    const std::scoped_lock lock(mutex_);
+    if (runs_++ == settling_runs)
+      work_ = with_room(index_, [&] { return instantiated(index_, work_); });
+    work_(stream);
+  }
+
+ private:
+  int index_;
+  Work work_;
+  std::mutex mutex_;
+  int64_t runs_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<CUstream_st> independent_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+Work as_graph(int index, Work work) {
+  is_provisional = false;
+  Work graph = instantiated(index, work);
+  if (!is_provisional) return graph;
+  return std::bind_front(&Settling::run, std::make_shared<Settling>(index, std::move(work)));
+}
+
+void mark_capture_as_provisional() { is_provisional = true; }
 
 void run_tasks(const std::vector<Backend::Task>& tasks, Stream stream) {
   const Capture start = capture_of(stream);

@@ -13,6 +13,11 @@ std::shared_ptr<CUstream_st> independent_stream();
 /// cudaDeviceSynchronize does, it is `work` itself.
 Work as_graph(int index, Work work);
 
+/// A kernel may give way to a faster one by its third run outside a capture.
+inline constexpr int settling_runs = 3;
+/// Tells `as_graph` on this thread that it has met such a kernel, and should capture again later.
+void mark_capture_as_provisional();
+
 /// In order, but in a capture each waits only for those that it must.
 void run_tasks(const std::vector<Backend::Task>& tasks, Stream stream);
 

@@ -207,7 +207,8 @@ Trial::Trial(const Device& device, const Plan& plan, const std::vector<Tensor>& 
              const Tensor& old) {
   const bool aligned = !dice.one_in(3);
   const auto offset = [&](const TensorType& type) {
-    return aligned || type.dtype == DType::u8 ? 0 : dice.between(0, 3) * size_of(type.dtype);
+    const bool is_opaque = type.dtype == DType::u8 && type.shape.rank() == 1;
+    return aligned || is_opaque ? 0 : dice.between(0, 3) * size_of(type.dtype);
   };
   std::vector<Tensor> in;
   for (const TensorType& type : plan.inputs()) {

@@ -19,9 +19,13 @@ double allowed_error(const Pool& op, bool backward) {
   return op.pooling.kind == PoolKind::lp ? 4 * op.pooling.p * error : error;
 }
 
+bool has_indices(const Pool& op) {
+  return op.winners == Winners::indices_i32 || op.winners == Winners::indices_i64;
+}
+
 Pool in_double_with_indices(Pool op) {
   op.x.dtype = DType::f64;
-  if (op.pooling.kind == PoolKind::max) op.winners = Winners::indices_i64;
+  if (op.pooling.has_winners()) op.winners = Winners::indices_i64;
   return op;
 }
 
@@ -59,6 +63,26 @@ void check_backward(const Device& device, const Pool& op, const Tensor& source,
   record(report, *plan, seed, {trial.damage, mismatch("dx", trial.outputs[0], dx, scale, slack)});
 }
 
+/// Over the whole range, or else a few neighbours at one end of it, which make many ties.
+Tensor integer_values(const TensorType& type, Dice& dice) {
+  const int64_t spread = dice.pick({255, 255, 1, 3});
+  const int64_t least = (type.dtype == DType::i8 ? -128 : 0) + (dice.one_in(2) ? 0 : 255 - spread);
+  std::vector<int64_t> values(type.shape.elements());
+  for (int64_t& value : values) value = dice.between(least, least + spread);
+  return Tensor::from(type.shape, values, reference()).to(type.dtype).to(type.format);
+}
+
+/// Their results are exact, and they have no gradient.
+void check_integers(const Device& device, const Pool& op, const Plan& plan, Dice& dice,
+                    std::uint64_t seed, Report& report) {
+  const Tensor x = integer_values(op.x, dice);
+  const Trial trial(device, plan, {x}, dice);
+  const std::vector<Tensor> expected = run_reference(op, {x});
+  record(report, plan, seed,
+         {trial.damage, mismatch("y", trial.outputs[0], expected[0]),
+          has_indices(op) ? mismatch("indices", trial.outputs[1], expected[1]) : ""});
+}
+
 }  // namespace
 
 Report check_pool(const Device& device, const Pool& op, std::uint64_t seed) {
@@ -66,26 +90,30 @@ Report check_pool(const Device& device, const Pool& op, std::uint64_t seed) {
   Dice dice(~seed);
   const std::optional<Plan> plan = plan_or_skip(device, op, dice, report);
   if (!plan) return report;
-  const Tensor x = awkward_values(op.x, dice);
+  if (!is_floating(op.x.dtype)) {
+    check_integers(device, op, *plan, dice, seed, report);
+    return report;
+  }
+  const Tensor x =
+      op.pooling.kind == PoolKind::min ? -awkward_values(op.x, dice) : awkward_values(op.x, dice);
   const Trial trial(device, *plan, {x}, dice);
 
   const Pool exact = in_double_with_indices(op);
   const std::vector<Tensor> expected = run_reference(exact, {x});
-  const bool is_max = op.pooling.kind == PoolKind::max;
-  const bool has_indices = op.winners == Winners::indices_i32 || op.winners == Winners::indices_i64;
-  const Tensor scale = is_max ? Tensor() : run_reference(exact, {magnitudes(x)})[0];
+  const bool has_winners = op.pooling.has_winners();
+  const Tensor scale = has_winners ? Tensor() : run_reference(exact, {magnitudes(x)})[0];
   record(
       report, *plan, seed,
       {trial.damage, mismatch("y", trial.outputs[0], expected[0], scale, allowed_error(op, false)),
-       has_indices ? mismatch("indices", trial.outputs[1], expected[1]) : ""});
+       has_indices(op) ? mismatch("indices", trial.outputs[1], expected[1]) : ""});
 
-  if (has_indices) {
+  if (has_indices(op)) {
     Tensor indices = expected[1].to(trial.outputs[1].dtype());
     if (dice.one_in(3)) indices = with_wrong_ones(indices, op.pooling.input_cells(), dice);
     check_backward(device, op, indices, indices, dice, seed, report);
   } else {
     const Tensor& source = op.winners == Winners::saved ? trial.outputs[1] : x;
-    check_backward(device, op, source, is_max ? expected[1] : x, dice, seed, report);
+    check_backward(device, op, source, has_winners ? expected[1] : x, dice, seed, report);
   }
   return report;
 }

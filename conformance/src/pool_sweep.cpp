@@ -73,7 +73,7 @@ Pooling random_pooling(int64_t most_cells, Dice& dice) {
     // A mean over 2^40 cells in each of several axes is below what f32 can hold.
     if (family == extreme && pooling.rank > 1) pooling.count_include_pad = false;
   }
-  if (pooling.kind == PoolKind::lp) pooling.p = dice.pick({1.0, 2.0, 2.0, 2.5, 3.0});
+  if (pooling.kind == PoolKind::lp) pooling.p = dice.pick({1.0, 2.0, 2.0, 2.5, 3.0, 12.0});
   return pooling;
 }
 
@@ -105,6 +105,9 @@ Pool random_pool(std::uint64_t seed, int64_t most_elements) {
       using enum Winners;
       op.winners = dice.pick({none, none, saved, saved, indices_i32, indices_i64});
     }
+    if (op.pooling.kind == PoolKind::max && dice.one_in(5)) op.pooling.kind = PoolKind::min;
+    if (op.pooling.kind != PoolKind::lp && dice.one_in(8))
+      op.x.dtype = dice.pick({DType::u8, DType::i8});
     const bool affordable =
         std::max(shape.elements(), op.y().shape.elements()) <= 2 * most_elements &&
         taps(op) <= most_taps_per_element * static_cast<double>(most_elements);

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "core/src/ops/pool.hpp"
 #include "cuda/examples.hpp"
 #include "support/testing.hpp"
 
@@ -21,7 +22,7 @@ void check_limits(const Task& task, const cuda::Gpu& gpu, bool fixed) {
   CHECK(grid.blocks <= cuda::Grid::most_blocks);
   // The members of a team meet at barriers, so a block cannot take its windows in rounds.
   const int64_t team = variant.design.team_size();
-  CHECK((team == 1 || variant.blocks.tiles * team <= grid.threads));
+  CHECK((team == 1 || product(variant.blocks.workers.tiles) * team <= grid.threads));
 }
 
 }  // namespace
@@ -40,8 +41,10 @@ TEST_CASE("every choice is within the GPU's limits") {
     INFO(to_string(op));
     const cuda::Gpu gpu = testing::imagined_gpu(seed % 5 < 2 ? 75 : 90);
     for (const Task& task : stages_of(op, gpu)) check_limits(task, gpu, seed % 7 < 4);
-    if (op.pooling.kind == PoolKind::max && op.winners == Winners::none) continue;
-    for (const Task& task : stages_of(PoolBackward{op, seed % 4 == 0 ? 1.0 : 0.0}, gpu))
+    if (!is_floating(op.x.dtype) || (op.pooling.has_winners() && op.winners == Winners::none))
+      continue;
+    for (const Task& task :
+         stages_of(PoolBackward{with_maxima(op), seed % 4 == 0 ? 1.0 : 0.0}, gpu))
       check_limits(task, gpu, seed % 7 < 4);
   }
 }
@@ -56,7 +59,8 @@ TEST_CASE("no window whose neighbours overlap much is left to a loop over all it
       const Pool op = testing::pool(kind, testing::window(kernel), {shape, DType::f16});
       INFO(to_string(op));
       for (const auto& stages : {stages_of(op, gpu), stages_of(PoolBackward{op}, gpu)}) {
-        for (const Task& stage : stages) CHECK(choose(stage, gpu).unrolls_windows());
+        for (const Task& stage : stages)
+          CHECK((choose(stage, gpu).unrolls_windows() || choose(stage, gpu).scatters()));
         CHECK(stages.front().dtype == DType::f16);
         CHECK(stages.back().result_dtype == DType::f16);
       }
@@ -99,8 +103,8 @@ TEST_CASE("TARN_CUDA_TUNE changes the tile and the block") {
   };
   const Variant variant = tuned("tile_height=2 threads=64 shared_kib=8");
   CHECK(variant.design.tile[height] == 2);
-  CHECK(variant.blocks.geometry.threads <= 64);
-  CHECK(variant.blocks.shared_bytes <= 8 * 1024);
+  CHECK(variant.blocks.workers.threads <= 64);
+  CHECK(variant.blocks.shared.bytes <= 8 * 1024);
   CHECK_THROWS_WITH_AS(tuned("thread=64"), doctest::Contains("thread=64"), InvalidArgument);
   CHECK_THROWS_AS(tuned("threads=0"), InvalidArgument);
   CHECK_THROWS_AS(tuned("tile_height=500"), InvalidArgument);

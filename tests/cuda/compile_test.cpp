@@ -27,9 +27,9 @@ TEST_CASE("every pooling design compiles for every architecture") {
             cuda::compile(variant.source(task, architecture != 75), architecture).image.empty());
       }
     }
-    // Six methods, two of which also run backward, each staged or not.
+    // Six methods, two of which also run backward, each staged or not, and "scatter".
     INFO(architecture, ": ", fmt::format("{}", fmt::join(compiled, " ")));
-    CHECK(compiled.size() == 16);
+    CHECK(compiled.size() == 17);
   }
 }
 
@@ -43,7 +43,8 @@ TEST_CASE("fill and copy compile for every architecture") {
 }
 
 TEST_CASE("the gathering kernels compile") {
-  for (const char* kernel : {"gather<u16, true>", "scatter_add<f64, false>"})
+  for (const char* kernel :
+       {"gather<u16, true>", "scatter_add<f64, false>", "claim<u64, true>", "put_claimed<u32, u8>"})
     CHECK_FALSE(cuda::compile({"indexing.cuh", kernel}, 75).image.empty());
 }
 

@@ -26,6 +26,12 @@ auto for_all_examples(Work work) {
   return results;
 }
 
+void sweep(Pool (*op_for)(std::uint64_t seed)) {
+  testing::expect_ok(conformance::run_cases(
+      testing::sweep({.cases = 40, .threads = 8}),
+      [&](std::uint64_t seed) { return conformance::check_pool(device(), op_for(seed), seed); }));
+}
+
 Tensor bytes(int64_t count) { return Tensor::full({{count}, DType::u8}, 0, device()); }
 
 /// The bytes of y, the winners and dx, from one variant of the kernels.
@@ -80,20 +86,21 @@ TEST_CASE("every design agrees with the reference") {
   testing::expect_ok(all);
 }
 
-TEST_CASE("long windows agree with the reference, also in stages") {
-  const conformance::Report report =
-      conformance::run_cases(testing::sweep({.cases = 40, .threads = 8}), [](std::uint64_t seed) {
-        return conformance::check_pool(device(), testing::long_pool(seed), seed);
-      });
-  testing::expect_ok(report);
+TEST_CASE("long windows agree with the reference, also in stages") { sweep(testing::long_pool); }
+
+TEST_CASE("widely dilated windows agree with the reference") { sweep(testing::dilated_pool); }
+
+TEST_CASE("windows that tile whole vectors agree with the reference") {
+  sweep(testing::tiling_pool);
 }
 
-TEST_CASE("widely dilated windows agree with the reference") {
-  const conformance::Report report =
-      conformance::run_cases(testing::sweep({.cases = 40, .threads = 8}), [](std::uint64_t seed) {
-        return conformance::check_pool(device(), testing::dilated_pool(seed), seed);
-      });
-  testing::expect_ok(report);
+TEST_CASE("the gradients of wide windows agree with the reference, for any indices") {
+  sweep([](std::uint64_t seed) {
+    Pool op = testing::long_pool(seed);
+    op.pooling.kind = PoolKind::max;
+    if (!is_floating(op.x.dtype)) op.x.dtype = DType::f64;
+    return testing::with(Winners::indices_i64, op);
+  });
 }
 
 TEST_CASE("a kernel for any size gives the bits of one for this size") {

@@ -29,7 +29,7 @@ inline Pool pool(PoolKind kind, const Axis& windows, const TensorType& x,
   Pool op{
       .pooling = {.kind = kind, .rank = x.shape.rank() - 2, .count_include_pad = count_include_pad},
       .x = x,
-      .winners = kind == PoolKind::max ? Winners::saved : Winners::none};
+      .winners = Pooling{kind}.has_winners() ? Winners::saved : Winners::none};
   auto extent = x.shape.begin() + 2;
   for (Axis& axis : op.pooling.pooled_axes()) {
     axis = windows;
@@ -65,7 +65,7 @@ inline std::vector<Example> examples() {
       {pool(average, window(5), {{1, 8, 30, 21}, f32, last}), "separable", "separable_backward"},
       {pool(average, window(17), {{3, 1, 60, 71}, f16}), "separable_staged",
        "separable_backward_staged"},
-      {pool(max, window(301), {{3, 1, 1500}, f16}), "tile_staged", "walk_staged"},
+      {pool(max, window(301), {{3, 1, 1500}, f16}), "tile_staged", "scatter"},
       {pool(average, window(70, 3), {{2, 8, 400}, f32, last}), "tile", "gather"},
       {pool(max, window(7), {{1, 67, 20, 23}, f16, last}), "separable", "walk"},
       {pool(max, bins(3), {{2, 24, 20, 13}, f16, last}), "loop", "spread"},
@@ -77,9 +77,21 @@ inline std::vector<Example> examples() {
       {with(Winners::indices_i64, pool(max, window(2, 1, 3), {{2, 67, 5, 9, 8}, f64, last})),
        "tile_staged", "gather"},
       {with(Winners::indices_i32, pool(max, window(huge, 3), {{2, 2, 9, 12}, f32})), "loop_staged",
-       "spread_staged"},
+       "scatter"},
       {pool(max, window(3, 1, 18), {{2, 21, 50, 45}, f16, last}), "loop", "spread"},
       {pool(max, window(3, 1, 8), {{1, 2, 30, 40, 45}, f32}), "tile", "spread"},
+      {with(Winners::indices_i64, pool(max, window(13), {{3, 5, 19, 19}, f16})), "separable_staged",
+       "scatter"},
+      {with(Winners::indices_i32, pool(max, window(9), {{1, 24, 50, 61}, f32, last})), "separable",
+       "scatter"},
+      {with(Winners::indices_i64, pool(max, window(6, 1, 2), {{1, 2, 150, 130}, f64})),
+       "separable_staged", "scatter"},
+      {pool(min, window(3, 2), {{2, 16, 23, 18}, f16, last}), "tile", "gather"},
+      {with(Winners::indices_i64, pool(max, window(31), {{1, 3, 100, 121}, bf16, last})),
+       "separable_staged", "scatter"},
+      {pool(average, bins(4), {{3, 37, 8, 8}, f16}), "tile_staged", "gather_staged"},
+      {pool(average, bins(2), {{3, 5, 16, 32}, f32}), "tile", "spread_staged"},
+      {pool(average, bins(1), {{2, 3, 200, 360}, bf16}), "loop_split", "spread_staged"},
       {pool(lp, window(3, 2), {{2, 3, 12, 9}, f32}), "loop", "loop+spread"},
   };
 }
@@ -104,9 +116,11 @@ inline Pool long_pool(std::uint64_t seed) {
     axis = Axis::sliding(axis, dice.pick({false, true}));
     op.x.shape.push_back(axis.input);
   }
+  if (dice.one_in(4)) op.x.dtype = dice.pick({DType::u8, DType::i8});
   if (kind == PoolKind::average) op.pooling.divisor_override = dice.pick({0, 0, 0, 7});
   if (kind == PoolKind::max)
     op.winners = dice.pick({Winners::none, Winners::saved, Winners::saved, Winners::indices_i32});
+  if (kind == PoolKind::max && dice.one_in(3)) op.pooling.kind = PoolKind::min;
   return op;
 }
 
@@ -126,6 +140,24 @@ inline Pool dilated_pool(std::uint64_t seed) {
                               rank == 1 ? dice.pick({15, 200, 512}) : dice.pick({4, 7, 12, 18}));
   const Pool op = pool(dice.pick({PoolKind::max, PoolKind::average}), windows, x);
   return op.winners != Winners::none && dice.one_in(3) ? with(Winners::indices_i64, op) : op;
+}
+
+/// Windows that tile rows of whole vectors, which are then read in place.
+inline Pool tiling_pool(std::uint64_t seed) {
+  conformance::Dice dice(seed);
+  TensorType x{{dice.pick({1, 3}), dice.pick({1, 7})},
+               dice.pick({DType::f32, DType::f16, DType::bf16, DType::f64, DType::u8, DType::i8})};
+  Pooling pooling{.kind = dice.pick({PoolKind::average, PoolKind::max, PoolKind::min}),
+                  .rank = dice.pick({1, 2, 2, 3})};
+  for (Axis& axis : pooling.pooled_axes()) {
+    const bool is_row = &axis == &pooling.axes[2];
+    const int64_t kernel = is_row ? dice.pick({2, 4, 8, 16, 48, 2000}) : dice.pick({1, 2, 3, 9});
+    const int64_t output =
+        is_row && kernel < 16 ? dice.pick({2, 6, 8, 24}) : dice.pick({1, 1, 2, 5});
+    axis = Axis::bins(kernel * output, output);
+    x.shape.push_back(axis.input);
+  }
+  return {pooling, x};
 }
 
 /// Stands in for a card of that compute capability.

@@ -49,6 +49,31 @@ TEST_CASE("200 image sizes through one layer cause a handful of compilations") {
   }
 }
 
+TEST_CASE("a size that keeps coming back gets a kernel of its own, also in recorded work") {
+  const auto of_size = [](int64_t size) {
+    return testing::pool(PoolKind::average, testing::bins(5), {{2, 13, size, size + 1}});
+  };
+  for (int64_t size = 31; size < 35; ++size) device().plan(of_size(size));
+  for (const bool is_recorded : {false, true}) {
+    const Held held(of_size(is_recorded ? 37 : 38));
+    Work work = [&](Stream stream) {
+      held.plan.launch(
+          {{held.x.raw_data()}, {held.outputs[0].raw_data()}, held.scratch.raw_data(), stream});
+    };
+    work(nullptr);
+    const std::vector<float> wanted = held.y();
+    held.clear();
+    const int64_t before = cuda::compilations();
+    if (is_recorded) work = device().backend().record(work);
+    for (int run = 2; run <= 7; ++run) {
+      held.clear();
+      work(nullptr);
+      CHECK(held.y() == wanted);
+      CHECK(cuda::compilations() - before == (run < 3 ? 0 : 1));
+    }
+  }
+}
+
 TEST_CASE("training saves a byte for each maximum of up to 16 by 16, and nothing for an average") {
   const TensorType x{{2, 3, 40, 48}};
   for (const auto& [kernel, bytes_each] : {std::pair{2, 1}, {16, 1}, {17, 2}}) {

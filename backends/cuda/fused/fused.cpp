@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/aligned.hpp"
 #include "backends/cuda/fused/design.hpp"
 #include "core/src/scratch.hpp"
 
@@ -57,8 +58,7 @@ class Launches {
   bool can_take(const Buffers& buffers) const {
     const auto are_aligned = [&](std::span<const Fused::Operand> operands, const auto& pointers) {
       for (std::size_t i = 0; const auto& [dtype, strides] : operands) {
-        const auto address = reinterpret_cast<std::uintptr_t>(pointers[i++]);
-        if (strides.back() == 1 && (address & 15 & (design_.width * size_of(dtype) - 1)) != 0)
+        if (!is_aligned(pointers[i++], strides.back() == 1 ? design_.width * size_of(dtype) : 1))
           return false;
       }
       return true;

@@ -309,10 +309,6 @@ class Thread {
 __global__ void __launch_bounds__(threads, least_blocks)
     fused(const __grid_constant__ Pointers pointers, const __grid_constant__ Geometry geometry) {
   Thread thread(pointers, geometry);
-#if __CUDA_ARCH__ >= 900
-  // It starts while the kernel before is ending, and lets the next one do the same. So nothing here
-  // may load through the read-only path: the compiler would move that in front of the wait.
-  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
-#endif
+  await_earlier_kernels();
   PROGRAM
 }

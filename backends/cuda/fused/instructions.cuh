@@ -35,6 +35,11 @@ T negate(T a) {
   else
     return -a;
 }
+/// CUDA 13.0 drops the sign of a negated operand when it joins two maxima, unless it is hidden.
+inline i32 negate(i32 a) {
+  asm("not.b32 %0, %0;" : "+r"(a));
+  return u32(a) + 1;
+}
 template <class T>
 T abs(T a) {
   if constexpr (is_integer<T>)

@@ -113,6 +113,14 @@ To convert(From value) {
   }
 }
 
+/// For a kernel that starts while the one before is ending, and lets the next one do the same. It
+/// may load nothing through the read-only path: the compiler would move that in front of the wait.
+inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 /// Spreads `visit(0)` to `visit(count - 1)` over the threads of a grid of any size.
 template <class Visit>
 void for_each_item(i64 count, Visit visit) {

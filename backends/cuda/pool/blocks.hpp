@@ -1,31 +1,34 @@
 #pragma once
 
-#include "backends/cuda/pool/design.hpp"
+#include "backends/cuda/pool/shared_memory.hpp"
 
 namespace tarn::cuda::pool {
 
+/// How a block's cells are shared among its threads.
+struct Workers {
+  Workers(const Design& design, const Box& box);
+
+  /// The tiles along each axis, in the last pass and in any before it.
+  Extents tiles{};
+  Extents early_tiles{1, 1, 1, 1, 1};
+  /// The threads that the busier pass could use, and those that it gets.
+  int64_t wanted = 0;
+  int64_t threads = 0;
+};
+
 /// How a task is cut into blocks, whatever the batch size.
 struct Blocks {
-  Geometry geometry;
-  int64_t shared_bytes = 0;
-  /// The tiles of the last pass in one block.
-  int64_t tiles = 0;
-  /// The contiguous runs that one block stages.
-  int64_t runs = 0;
-  /// The most cells of the split axis that fit one block.
-  int64_t part_length = 0;
+  Box box;
+  Workers workers;
+  SharedMemory shared;
 
   /// The boxes that cover `planes` planes.
-  int64_t boxes(int64_t planes) const;
+  int64_t boxes(int64_t planes) const {
+    return ceil_div(planes, box.step[outer]) * product(box.count);
+  }
 };
 
 /// Finds the box that moves the fewest bytes within the design's limits, or else the smallest.
 Blocks cut_into_blocks(const Task& task, const Design& design);
-
-/// The size of what a thread keeps for one cell between passes, or hands to its team.
-int64_t middle_bytes(const Task& task, const Design& design);
-
-/// The most input cells from the first to the last of a window.
-inline int64_t reach(const Axis& axis) { return std::min(axis.span(), axis.input); }
 
 }  // namespace tarn::cuda::pool

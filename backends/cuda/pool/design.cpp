@@ -15,6 +15,9 @@ namespace {
 /// a tap in 32 bits and keeps its place in that row in one byte.
 constexpr int64_t most_packed_taps = 144;
 
+/// More windows over a cell would leave the sums of a scatter too few bits.
+constexpr int64_t most_scattered_windows = 1 << 24;
+
 /// Whether the windows have a modest and constant shape, and none is empty.
 bool can_unroll(const Task& task) {
   const auto is_irregular = [](const Axis& axis) {
@@ -23,8 +26,8 @@ bool can_unroll(const Task& task) {
            axis.window(0).count == 0 || axis.window(axis.output - 1).count == 0;
   };
   // Global and adaptive pooling give these, in another length for each image size.
-  const auto is_long_bin = [](const Axis& axis) {
-    const int64_t longest_short = axis.output == 1 ? 1 : 4;
+  const auto is_long_bin = [&](const Axis& axis) {
+    const int64_t longest_short = axis.output == 1 ? 1 : task.folds_lanes() ? 8 : 4;
     return axis.kernel == axis.stride && axis.before == 0 && axis.kernel > longest_short;
   };
   return !task.any(is_irregular) && !task.any(is_long_bin);
@@ -36,14 +39,26 @@ Method general_method(const Task& task) { return task.backward ? Method::spread 
 bool pays_to_separate(const Task& task) {
   const int64_t taps = task.product(&Axis::kernel);
   const int64_t row = task.axes[width].kernel;
-  if (taps <= 16 || row == 1 || taps == row) return false;
+  if (taps <= 16 || row == 1 || taps == row || task.folds_lanes()) return false;
   if (taps > 27 || task.any(is_wide)) return true;
   if (task.labels != Label::none || task.any(is_dilated) || task.product(overlap) < 8) return false;
   // A small cube is cheap in vectors, and so is its strided maximum.
   return task.rank < 3 || (!has_vectors(task) && (task.kind != PoolKind::max || !is_strided(task)));
 }
 
+/// Gathering looks at every window over a cell. A walk does not, but trusts the winners, as indices
+/// cannot be, and reads the rim of its tile.
+bool pays_to_scatter(const Task& task) {
+  const int64_t windows = task.product(overlap);
+  if (!task.backward || windows <= 8 || windows >= most_scattered_windows) return false;
+  // Wide dilation would make most of a box its rim.
+  if (task.any([](const Axis& axis) { return axis.dilation > 4; })) return false;
+  if (task.labels == Label::index) return task.product(&Axis::kernel) > 16;
+  return task.labels == Label::tap && task.rank == 1 && task.any(is_long);
+}
+
 Method choose_method(const Task& task) {
+  if (pays_to_scatter(task)) return Method::scatter;
   if (!can_unroll(task)) return general_method(task);
   // At stride 1, the gradient of an average is a sliding sum too.
   if (!task.backward || (task.kind == PoolKind::average && !is_strided(task)))
@@ -69,6 +84,9 @@ bool holds_lines(const Design& design, const Task& task) {
 /// Channels that come in vectors are used where they lie. So are many odd ones under a large
 /// window, which would leave a staged block room for only short runs of them.
 bool reads_in_place(const Design& design, const Task& task) {
+  // Under windows of several short rows, a warp would load each line in many pieces.
+  if (task.folds_lanes() && design.slides())
+    return task.rank == 1 || task.axes[width].input * task.inner() * size_of(task.dtype) >= 64;
   return has_vectors(task) || (task.inner() >= 16 && holds_lines(design, task));
 }
 
@@ -81,8 +99,9 @@ void use_vectors(Design& design, const Task& task) {
   const int64_t line_lanes = ceil_div(walks_deep ? 8 : 4, size);
   const int64_t most_lanes = holds_lines(design, task)              ? line_lanes
                              : holds_many || task.winner_bytes == 8 ? 4
-                                                                    : chunk_bytes;
+                                                                    : 8;
   design.lanes = std::min(vector_lanes(task), most_lanes);
+  if (task.folds_lanes()) design.lanes = task.inner();
   if (design.gathers())
     design.lanes = std::min(design.lanes, power_of_two_in(96 / task.product(&Axis::stride)));
 
@@ -93,10 +112,12 @@ void use_vectors(Design& design, const Task& task) {
     // A walk reads its winners in whole sectors.
     design.slice_bytes = design.method == Method::walk ? 32 * size : 64;
   } else if (design.method == Method::loop) {
-    // Narrow slices make many blocks, which need not share windows. A short pixel stays whole.
-    design.slice_bytes = task.inner() * size < 256 ? 256 : 128;
+    // Narrow slices make many blocks, which need not share windows. A pixel stays whole if it is
+    // short and would not be cut evenly.
+    const int64_t pixel = task.inner() * size;
+    design.slice_bytes = pixel < 512 && pixel % 128 != 0 ? 512 : 128;
   } else {
-    design.threads = 128;
+    design.threads = task.folds_lanes() ? 256 : 128;
   }
 }
 
@@ -132,11 +153,12 @@ void limit_staged_block(Design& design, const Task& task) {
     design.slice_bytes = 512;
   } else {
     // With channels inside it, dilation or a large window, much of a small box would be its rim.
-    const bool has_wide_rim =
-        (design.slides() && task.any(is_dilated)) ||
-        (design.unrolls_windows() && task.rank > 1 && task.product(covered) > 16);
-    design.threads = task.inner() > 1 ? 256 : 128;
-    design.shared_bytes = (task.inner() > 1 ? 44 : has_wide_rim ? 36 : 26) * kib;
+    const bool has_wide_rim = (design.slides() && task.any(is_dilated)) ||
+                              (design.unrolls_windows() && task.rank > 1 &&
+                               task.product(covered) > 16 && !task.folds_lanes());
+    const bool has_channels = task.inner() > 1 && !task.folds_lanes();
+    design.threads = has_channels ? 256 : 128;
+    design.shared_bytes = (has_channels ? 44 : has_wide_rim ? 36 : 26) * kib;
     if (design.unrolls_windows() && task.product(covered) <= 9 && !is_double) design.registers = 64;
   }
   if (design.two_passes()) design.slice_bytes = 64;
@@ -149,7 +171,7 @@ void use_staging(Design& design, const Task& task, const Gpu& gpu) {
   const bool in_place = design.method == Method::spread ? task.product(covered) > 100
                                                         : is_tall(design, task) && size > 2;
   design.stages_sources = !in_place;
-  design.stages_targets = design.method != Method::loop;
+  design.stages_targets = design.method != Method::loop && !task.folds_lanes();
   design.bulk = gpu.architecture >= 90;
   design.lanes = task.inner() == 1 ? count_plane_lanes(design, task) : vector_lanes(task);
   design.lanes_are_planes = task.inner() == 1 && design.lanes > 1;
@@ -177,12 +199,25 @@ bool is_mostly_rim(const Design& design, const Task& task) {
   if (design.split_axis != outer) return true;
   const Blocks blocks = cut_into_blocks(task, design);
   const int64_t cells = task.product(&Axis::input) + task.product(&Axis::output);
-  const int64_t planes = blocks.geometry.axes[outer].box;
+  const int64_t planes = blocks.box.targets[outer];
   const int64_t own_bytes = cells * task.inner() * size_of(task.dtype) / blocks.boxes(1) * planes;
-  return blocks.shared_bytes / 6 > own_bytes;
+  return blocks.shared.bytes / 6 > own_bytes;
+}
+
+Design scattering(const Task& task) {
+  // One large block has less rim than two that take turns, which matters most in three dimensions.
+  const int64_t blocks = task.rank == 3 && task.product(overlap) > 64 ? 1 : 2;
+  const bool is_double = task.dtype == DType::f64;
+  return {.method = Method::scatter,
+          .lanes = std::min<int64_t>(vector_lanes(task), 2),
+          .threads = (is_double ? 512 : 1024) / blocks,
+          .shared_bytes = (blocks == 1 ? 220 : 96) * kib,
+          .registers = is_double ? 128 : 64,
+          .slice_bytes = 4 * size_of(task.dtype)};
 }
 
 Design design_for(Method method, const Task& task, const Gpu& gpu) {
+  if (method == Method::scatter) return completed(scattering(task), task, gpu);
   Design design{.method = method};
   if (!reads_in_place(design, task)) {
     Design staged = design;
@@ -207,7 +242,7 @@ Design choose(const Task& task, const Gpu& gpu) {
 }
 
 std::string Design::name(const Task& task) const {
-  constexpr std::array names{"tile", "separable", "loop", "gather", "walk", "spread"};
+  constexpr std::array names{"tile", "separable", "loop", "gather", "walk", "spread", "scatter"};
   return std::string(names.at(static_cast<int>(method))) +
          (slides() && task.backward ? "_backward" : "") + (is_staged() ? "_staged" : "");
 }

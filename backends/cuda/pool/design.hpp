@@ -11,7 +11,7 @@ inline constexpr int64_t kib = 1024;
 inline constexpr int64_t warp = 32;
 
 /// docs/cuda.md describes each.
-enum class Method : std::uint8_t { tile, separable, loop, gather, walk, spread };
+enum class Method : std::uint8_t { tile, separable, loop, gather, walk, spread, scatter };
 
 /// How a task is shared among threads.
 struct Design {
@@ -50,6 +50,7 @@ struct Design {
 
   bool slides() const { return method == Method::tile || method == Method::separable; }
   bool gathers() const { return method == Method::gather || method == Method::walk; }
+  bool scatters() const { return method == Method::scatter; }
   bool unrolls_windows() const { return slides() || gathers(); }
   bool two_passes() const { return method == Method::separable || method == Method::walk; }
   bool walks_along(int axis) const { return method == Method::walk && is_early[axis]; }

@@ -58,12 +58,22 @@ bool suits_planes_first(const Design& design, const Task& task) {
          plane_bytes <= kib && std::gcd(plane_bytes * design.lanes / 4, warp) <= 2;
 }
 
+/// The contiguous runs that one block copies to or from shared memory.
+int64_t staged_runs(const Design& design, const Task& task) {
+  const Box box = cut_into_blocks(task, design).box;
+  int64_t runs = 0;
+  for (const Operand& operand : operands_of(task, design))
+    runs += operand.is_staged ? operand.runs(box) : 0;
+  return runs;
+}
+
 /// Says whether the setting is known and in range.
 bool apply(std::string_view key, int64_t value, Design& design, const Task& task) {
   if (value < 1 || value > 1024) return false;
   if (key == "tile_height" || key == "tile_width") {
     const int axis = key == "tile_height" ? height : width;
-    const bool has_tile = design.unrolls_windows() ? !task.is_unit(axis) : design.tile[axis] > 1;
+    const bool has_tile = design.unrolls_windows() ? !task.is_unit(axis)
+                                                   : !design.scatters() && design.tile[axis] > 1;
     if (has_tile) design.tile[axis] = round_up(value, design.tile_step(task, axis));
   } else if (key == "threads") {
     if (design.team_size() == 1) design.threads = round_up(value, 32);
@@ -105,6 +115,8 @@ Design tuned(Design design, const Task& task, const Gpu& gpu) {
 
 Design fitted(const Design& general, const Task& task, const Gpu& gpu) {
   Design design = general;
+  // The tiles of a scatter decide which gradients are added first.
+  if (design.scatters()) return tuned(design, task, gpu);
   for (const int axis : pooled_axes) design.tile[axis] = even_tile(general, task, axis);
   if (design.two_passes() && task.rank == 2 &&
       std::max(task.targets(height), task.targets(width)) <= 20) {
@@ -116,7 +128,7 @@ Design fitted(const Design& general, const Task& task, const Gpu& gpu) {
     design.shared_bytes = 36 * kib;
   }
   // The copy engine starts one run after another, so threads move many short ones sooner.
-  if (design.bulk && cut_into_blocks(task, design).runs > 40 && design.split_axis == outer)
+  if (design.bulk && staged_runs(design, task) > 40 && design.split_axis == outer)
     design.bulk = false;
   return tuned(is_viable(design, task, gpu) ? design : general, task, gpu);
 }

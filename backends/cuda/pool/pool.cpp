@@ -1,11 +1,8 @@
 #include "backends/cuda/pool/pool.hpp"
 
 #include <future>
-#include <map>
-#include <mutex>
-#include <set>
 
-#include "backends/cuda/pool/runner.hpp"
+#include "backends/cuda/pool/sizes.hpp"
 #include "backends/cuda/pool/stages.hpp"
 #include "core/src/scratch.hpp"
 
@@ -13,52 +10,12 @@ namespace tarn::cuda {
 namespace pool {
 namespace {
 
-/// A layer gets kernels of its own for so many image sizes. All further ones share one.
-constexpr std::size_t most_fixed_sizes = 4;
-
-/// Remembers the sizes that each layer has met.
-class SizeRation {
- public:
-  bool allows(const Task& task, const Variant& fixed) {
-    Layer layer{static_cast<int64_t>(task.kind),
-                static_cast<int64_t>(task.dtype),
-                static_cast<int64_t>(task.result_dtype),
-                static_cast<int64_t>(task.labels),
-                task.last_nan_wins ? 1 : 0,
-                task.backward ? 1 : 0,
-                task.channels,
-                task.inner() > 1 ? 1 : 0};
-    // The windows of loops may follow the size, so they do not tell layers apart.
-    for (const Axis& axis : task.axes) {
-      if (fixed.design.unrolls_windows())
-        layer.insert(layer.end(), {axis.kernel, axis.stride, axis.dilation});
-    }
-    const Source source = fixed.source(task);
-    const std::scoped_lock lock(mutex_);
-    std::set<Source>& granted = granted_[layer];
-    if (granted.size() < most_fixed_sizes) granted.insert(source);
-    return granted.contains(source);
-  }
-
- private:
-  using Layer = std::vector<int64_t>;
-
-  std::mutex mutex_;
-  std::map<Layer, std::set<Source>> granted_;
-};
-
-Kernel rationed_kernel(const Task& task, const Gpu& gpu) {
-  static auto* const ration = new SizeRation;
-  const Variant fixed = variant_of(task, gpu, true);
-  return kernel_of(task, ration->allows(task, fixed) ? fixed : variant_of(task, gpu, false), gpu);
-}
-
 /// They compile side by side, so that a first call does not wait for each in turn.
 std::vector<Kernel> kernels_of(const std::vector<Task>& tasks, const Gpu& gpu) {
   std::vector<std::future<Kernel>> others;
   for (const Task& task : std::span(tasks).subspan(1))
-    others.push_back(std::async(std::launch::async, rationed_kernel, task, gpu));
-  std::vector<Kernel> kernels{rationed_kernel(tasks[0], gpu)};
+    others.push_back(std::async(std::launch::async, kernel_for_size, task, gpu));
+  std::vector<Kernel> kernels{kernel_for_size(tasks[0], gpu)};
   for (std::future<Kernel>& other : others) kernels.push_back(other.get());
   return kernels;
 }

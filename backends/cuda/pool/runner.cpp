@@ -1,9 +1,9 @@
 #include "backends/cuda/pool/runner.hpp"
 
 #include <cmath>
-#include <mutex>
-#include <optional>
 
+#include "backends/cuda/aligned.hpp"
+#include "backends/cuda/pool/geometry.hpp"
 #include "tarn/error.hpp"
 
 namespace tarn::cuda::pool {
@@ -15,7 +15,7 @@ int64_t count_parts(const Task& task, const Variant& variant, const Gpu& gpu) {
   const int64_t length = reach(task.axes[design.split_axis]);
   const auto cells = static_cast<double>(task.product(covered));
   const double batches_each = cells / static_cast<double>(design.team_size() * loop_batch);
-  const int64_t to_fit = ceil_div(length, variant.blocks.part_length);
+  const int64_t to_fit = variant.blocks.box.parts;
   const auto to_keep_sums_short = static_cast<int64_t>(batches_each / std::sqrt(cells));
   // The second launch takes a while too, so blocks that already keep the GPU busy stay whole.
   const int64_t boxes = variant.blocks.boxes(task.planes());
@@ -26,36 +26,16 @@ int64_t count_parts(const Task& task, const Variant& variant, const Gpu& gpu) {
   return std::min(length, std::max({to_fit, to_keep_sums_short, to_fill_gpu}));
 }
 
-bool is_aligned(const void* pointer, int64_t bytes) {
-  return (reinterpret_cast<std::uintptr_t>(pointer) &
-          (std::min<int64_t>(bytes, chunk_bytes) - 1)) == 0;
-}
-
-class LazyFunction {
- public:
-  LazyFunction(Gpu gpu, Source source) : gpu_(std::move(gpu)), source_(std::move(source)) {}
-
-  const Function& get() {
-    const std::scoped_lock lock(mutex_);
-    return function_ ? *function_ : function_.emplace(gpu_, source_);
-  }
-
- private:
-  Gpu gpu_;
-  Source source_;
-  std::mutex mutex_;
-  std::optional<Function> function_;
-};
-
 class Runner {
  public:
   Runner(const Task& task, const Variant& variant, const Gpu& gpu)
       : launch(task, variant, gpu),
         task_(task),
         vector_lanes_(variant.design.lanes_are_planes ? 1 : variant.design.lanes),
-        geometry_(variant.geometry_argument(task)),
+        geometry_(
+            as_argument(geometry_of(task, variant.design, variant.blocks), task.needs_64_bits())),
         function_(gpu, variant.source(task)),
-        unaligned_(std::make_shared<LazyFunction>(gpu, variant.source(task, false))) {}
+        unaligned_(gpu, variant.source(task, false)) {}
 
   Launch launch;
 
@@ -67,7 +47,7 @@ class Runner {
     call.x = buffers.in[2];
     call.partials = buffers.scratch;
 
-    const Function& function = takes_vectors(call) ? function_ : unaligned_->get();
+    const Function& function = takes_vectors(call) ? function_ : unaligned_.get();
     function.launch(launch.grid, buffers.stream, call, geometry_.front());
     if (call.parts == 1) return;
     Grid boxes = launch.grid;
@@ -89,7 +69,7 @@ class Runner {
   std::vector<std::int32_t> geometry_;
   Function function_;
   /// Pointers that break vectors are rare, so their kernel waits until it is needed.
-  std::shared_ptr<LazyFunction> unaligned_;
+  LazyFunction unaligned_;
 };
 
 }  // namespace
@@ -101,7 +81,11 @@ Variant variant_of(const Task& task, const Gpu& gpu, bool fixed) {
 }
 
 Launch::Launch(const Task& task, const Variant& variant, const Gpu& gpu)
-    : call{.planes = task.planes(), .scale = task.scale, .factor = task.factor} {
+    : call{.planes = task.planes(),
+           .scale = task.scale,
+           .factor = task.factor,
+           .grid = task.grid,
+           .grid_step = 1 / task.grid} {
   const Blocks& blocks = variant.blocks;
   if (variant.design.split_axis != outer) {
     const int64_t length = reach(task.axes[variant.design.split_axis]);
@@ -109,9 +93,11 @@ Launch::Launch(const Task& task, const Variant& variant, const Gpu& gpu)
     call.parts = static_cast<int>(ceil_div(length, call.part_length));
   }
   grid = {checked_mul(blocks.boxes(task.planes()), call.parts),
-          static_cast<int>(blocks.geometry.threads), static_cast<int>(blocks.shared_bytes)};
+          static_cast<int>(blocks.workers.threads), static_cast<int>(blocks.shared.bytes),
+          gpu.architecture >= 90};
   if (call.parts > 1)
-    scratch_bytes = grid.blocks * blocks.tiles * middle_bytes(task, variant.design);
+    scratch_bytes =
+        grid.blocks * product(blocks.workers.tiles) * middle_bytes(task, variant.design);
 }
 
 Kernel kernel_of(const Task& task, const Variant& variant, const Gpu& gpu) {

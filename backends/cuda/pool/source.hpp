@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "backends/cuda/compiler.hpp"
 #include "backends/cuda/pool/blocks.hpp"
 
@@ -16,9 +14,6 @@ struct Variant {
 
   /// Unless `aligned`, lanes are read and written one by one.
   Source source(const Task& task, bool aligned = true) const;
-
-  /// The geometry as the kernel takes it.
-  std::vector<std::int32_t> geometry_argument(const Task& task) const;
 };
 
 }  // namespace tarn::cuda::pool

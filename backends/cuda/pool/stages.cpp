@@ -12,8 +12,6 @@ constexpr int64_t least_overlap = 16;
 
 bool is_pooled(const Axis& axis) { return axis.kernel > 1; }
 
-Task task_of(const Pool& op, bool backward) { return backward ? Task(PoolBackward{op}) : Task(op); }
-
 /// In three dimensions, a block's rim outweighs the block.
 bool is_bulky(const Task& task) { return task.rank == 3 && task.product(overlap) > 64; }
 
@@ -31,12 +29,12 @@ bool pays_to_split(const Pool& op, bool backward, const Gpu& gpu) {
       std::ranges::any_of(axes, &Axis::adaptive)) {
     return false;
   }
-  if (op.winners == Winners::none) return is_too_large(task_of(op, backward), gpu);
+  if (op.winners == Winners::none) return is_too_large(Task(op, backward), gpu);
   // Each stage saves winners of its own, so both directions must agree. Flat windows that fit one
   // byte keep to it.
   const Task forward(op);
   return op.winners == Winners::saved && (forward.winner_bytes > 1 || is_bulky(forward)) &&
-         (is_too_large(forward, gpu) || is_too_large(task_of(op, true), gpu));
+         (is_too_large(forward, gpu) || is_too_large(Task(op, true), gpu));
 }
 
 /// The outermost axis comes last, so that the first cell in row-major order wins a tie.
@@ -59,13 +57,17 @@ std::vector<Pool> split(const Pool& op, bool backward, const Gpu& gpu) {
 
 std::vector<Task> tasks_of(const Pool& op, bool backward, const Gpu& gpu) {
   std::vector<Task> tasks;
-  for (const Pool& part : split(op, backward, gpu)) tasks.push_back(task_of(part, backward));
+  for (const Pool& part : split(op, backward, gpu)) tasks.emplace_back(part, backward);
   if (backward) std::ranges::reverse(tasks);
-  // Sums of 16-bit values are rounded only at the end.
+  // Sums are rounded only at the end, and as they would be in one stage.
+  const Task whole(op);
   const bool sums = backward || op.pooling.kind == PoolKind::average;
-  const DType between = sums && size_of(op.x.dtype) == 2 ? DType::f32 : op.x.dtype;
   for (std::size_t i = 1; i < tasks.size(); ++i)
-    tasks[i - 1].result_dtype = tasks[i].dtype = between;
+    tasks[i - 1].result_dtype = tasks[i].dtype = sums ? whole.mean_dtype : op.x.dtype;
+  for (Task& task : tasks) {
+    task.mean_dtype = whole.mean_dtype;
+    task.grid = whole.grid;
+  }
   return tasks;
 }
 

@@ -27,6 +27,8 @@ Extents deep_tile(const Task& task) {
 }
 
 Extents vector_tile(const Design& design, const Task& task) {
+  // Its windows share no cells.
+  if (task.folds_lanes()) return tile_of(1, 1, task.rank == 1 ? 2 : 1);
   const int64_t along = !is_strided(task) ? 4 : design.gathers() ? 1 : 2;
   if (task.rank == 1) return tile_of(1, 1, along);
   if (is_strided(task)) return tile_of(1, along, 1);
@@ -37,8 +39,10 @@ Extents vector_tile(const Design& design, const Task& task) {
 Extents staged_tile(const Design& design, const Task& task) {
   if (task.rank == 1) return tile_of(1, 1, is_strided(task) ? 3 : 7);
   if (is_deep(task)) return deep_tile(task);
-  if (is_strided(task))
-    return tile_of(1, design.gathers() ? std::min<int64_t>(4, 8 / task.axes[height].stride) : 8, 1);
+  if (is_strided(task)) {
+    const int64_t stride = std::max<int64_t>(task.axes[height].stride, 2);
+    return tile_of(1, (design.gathers() ? 8 : 16) / stride, 1);
+  }
   const bool reaches_far =
       task.any(is_dilated) ? design.lanes_are_planes : design.slides() && task.inner() == 1;
   return tile_of(1, reaches_far ? 14 : 8, 1);
@@ -57,7 +61,8 @@ Extents wanted_tile(const Design& design, const Task& task) {
   if (design.method == Method::separable)
     return is_deep(task) ? tile_of(2, 4, 7) : tile_of(1, 8, 7);
   if (design.method == Method::walk) return walk_tile(task);
-  return design.is_staged() ? staged_tile(design, task) : vector_tile(design, task);
+  return design.is_staged() && !task.folds_lanes() ? staged_tile(design, task)
+                                                   : vector_tile(design, task);
 }
 
 /// The length of a tile's code in the longer pass, in loads.
@@ -115,6 +120,13 @@ void choose_strip(Design& design, const Task& task) {
   design.tile[width] = has_bins ? 13 : 5;
 }
 
+/// A strip of windows shares the work of finding its place.
+void choose_scattered_strip(Design& design, const Task& task) {
+  const int axis = task.rank > 1 ? height : width;
+  design.is_early[axis] = true;
+  design.run[axis] = design.tile[axis] = 4;
+}
+
 /// Gives each thread of `loop` a fair number of cells, and lets blocks share a large window.
 void choose_team(Design& design, const Task& task) {
   const int64_t size = size_of(task.dtype);
@@ -131,8 +143,11 @@ void choose_team(Design& design, const Task& task) {
 
   const int64_t cells = task.product(covered);
   const int64_t work = cells / covered(row) * std::max<int64_t>(covered(row), loop_batch / 2);
-  const int64_t wanted = std::max(work / (staged ? 64 : 12), std::min<int64_t>(to_part_banks, 8));
-  const int64_t most_across = std::max(to_part_banks, 2 * ceil_div(covered(row), loop_batch) - 1);
+  // Vectors of one row are read best by neighbouring threads.
+  const int64_t least_across =
+      task.folds_lanes() ? std::min<int64_t>(row.kernel / 2, 8) : to_part_banks;
+  const int64_t wanted = std::max(work / (staged ? 64 : 12), std::min<int64_t>(least_across, 8));
+  const int64_t most_across = std::max(least_across, 2 * ceil_div(covered(row), loop_batch) - 1);
   int64_t left = power_of_two_in(std::min(room, wanted));
   for (const int axis : {width, height, depth}) {
     const int64_t most = axis == width ? most_across : covered(task.axes[axis]);
@@ -154,6 +169,7 @@ void choose_team(Design& design, const Task& task) {
 void share_among_threads(Design& design, const Task& task) {
   if (design.unrolls_windows()) choose_tile(design, task);
   if (design.method == Method::spread) choose_strip(design, task);
+  if (design.scatters()) choose_scattered_strip(design, task);
   if (design.method == Method::loop) choose_team(design, task);
 }
 
@@ -164,7 +180,7 @@ Design for_any_size(Design design, const Task& task) {
 
 bool is_viable(const Design& design, const Task& task, const Gpu& gpu) {
   return (!design.unrolls_windows() || count_loads(design, task) <= most_loads) &&
-         cut_into_blocks(task, design).shared_bytes <= gpu.shared_bytes;
+         cut_into_blocks(task, design).shared.bytes <= gpu.shared_bytes;
 }
 
 }  // namespace tarn::cuda::pool

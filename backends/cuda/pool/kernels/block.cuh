@@ -5,8 +5,6 @@
 
 #include "operand.cuh"
 
-using Value = Wide<Element>;
-
 /// Which box a block has.
 struct Assignment {
   i64 first_plane;
@@ -106,6 +104,7 @@ struct Block : Assignment {
         winners(axes, backward ? sources : targets, call.winners, first_plane, call.planes),
         old(axes, targets, call.target, first_plane, call.planes) {
     __builtin_assume(threadIdx.x < axes.threads());
+    await_earlier_kernels();
   }
 
   void fetch() const {

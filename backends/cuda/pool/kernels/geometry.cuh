@@ -9,7 +9,7 @@ namespace tarn::cuda::pool {
 using Index = long;
 #endif
 
-/// Every tensor has these five axes. The first and the last have windows of one cell.
+/// Every tensor has these five axes. The first has windows of one cell, and mostly the last too.
 inline constexpr int outer = 0, depth = 1, height = 2, width = 3, channel = 4, axis_count = 5;
 
 /// What a block may keep in shared memory. Forward, the source is x and the target y; backward,
@@ -22,6 +22,9 @@ inline constexpr int chunk_bytes = 16;
 
 /// The cells of a row that a thread of the design "loop" reads at a time.
 inline constexpr int loop_batch = 8;
+
+/// The gradients that a thread of the design "scatter" keeps in registers.
+inline constexpr int held_shares = 16;
 
 /// A number with the means to divide by it in a multiplication and a shift.
 struct Divisor {
@@ -91,6 +94,9 @@ struct Call {
   /// One over an average's divisor, where all windows have the same.
   double scale = 1;
   double factor = 0;
+  /// A mean of integers is rounded to a multiple of one over this, and then to a whole number.
+  double grid = 1;
+  double grid_step = 1;
 
   /// Blocks that share a window each take `part_length` cells of the split axis and leave their
   /// results in `partials`. A second launch, which is `finishing`, merges those.

@@ -100,6 +100,14 @@ void write_if(bool wanted, Address to, const T& value) {
   store_if<sizeof(T)>(wanted, to, bit_cast<Words<sizeof(T)>>(value).items);
 }
 
+inline void atomic_max_if(u32 wanted, SharedAddress at, u32 value) {
+  asm volatile(TARN_IF("%0", "red.shared.max.u32 [%1], %2")::"r"(wanted), "r"(at), "r"(value));
+}
+
+inline void atomic_add_if(u32 wanted, SharedAddress at, i32 value) {
+  asm volatile(TARN_IF("%0", "red.shared.add.s32 [%1], %2")::"r"(wanted), "r"(at), "r"(value));
+}
+
 // ---- Between global and shared memory.
 
 template <int bytes, class To, class From>

@@ -9,12 +9,12 @@
 inline constexpr int lane_axis = lanes_are_planes ? outer : channel;
 
 /// One value for each lane, as they lie in memory.
-template <class T>
+template <class T, int count = lanes>
 struct Pack {
   /// Lanes that move together are one piece.
   static constexpr bool in_one_piece = !lanes_are_planes && aligned;
-  static constexpr int pieces = in_one_piece ? 1 : lanes;
-  static constexpr int piece_bytes = lanes / pieces * sizeof(T);
+  static constexpr int pieces = in_one_piece ? 1 : count;
+  static constexpr int piece_bytes = count / pieces * sizeof(T);
 
   Array<Words<piece_bytes>, pieces> words;
 
@@ -43,7 +43,7 @@ struct Pack {
   template <class Make>
   static Pack of(const Make& make) {
     Pack pack{};
-    unrolled<lanes>([&](int lane) {
+    unrolled<count>([&](int lane) {
       const auto value = bit_cast<Bits<sizeof(T)>, T>(make(lane));
       u32* word = &pack.words[in_one_piece ? 0 : lane][byte(lane) / 4];
       word[0] |= u32(value) << byte(lane) % 4 * 8;
@@ -96,11 +96,12 @@ struct View {
     return pack;
   }
 
-  void store(const Place& place, const Pack<T>& pack, bool present = true) const {
+  template <int count>
+  void store(const Place& place, const Pack<T, count>& pack, bool present = true) const {
     const Address cell = (*this)[place];
-    unrolled<Pack<T>::pieces>([&](int i) {
-      store_if<Pack<T>::piece_bytes>(present & has_lane(place, i), cell + lane_offset(i),
-                                     pack.words[i].items);
+    unrolled<Pack<T, count>::pieces>([&](int i) {
+      store_if<Pack<T, count>::piece_bytes>(present & has_lane(place, i), cell + lane_offset(i),
+                                            pack.words[i].items);
     });
   }
 
