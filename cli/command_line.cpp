@@ -13,13 +13,16 @@ CLI::Validator one_of(const std::vector<std::string>& choices) {
   return CLI::IsMember(choices, CLI::ignore_case);
 }
 
+enum Types : std::uint8_t { only_floats, bytes_too };
+
 /// It comes last, because it also checks the command's other options.
-void add_model_options(CLI::App& command, Options& options) {
+void add_model_options(CLI::App& command, Options& options, Types types = only_floats) {
+  std::vector<std::string> dtypes{"f32", "f64", "f16", "bf16"};
+  if (types == bytes_too) dtypes.insert(dtypes.end(), {"u8", "i8"});
   command.add_option("MODEL", options.model, "A model file, in JSON or ONNX")->required();
   command.add_option("--type", options.type,
                      "The layer type of a file that names none, such as one saved by Burn");
-  command.add_option("--dtype", options.dtype, "The type to compute in")
-      ->transform(one_of({"f32", "f64", "f16", "bf16"}));
+  command.add_option("--dtype", options.dtype, "The type to compute in")->transform(one_of(dtypes));
   command.add_flag("--tf32", options.allow_tf32,
                    "Let a GPU use TF32 in f32 convolutions and linear layers");
   // An unset shell variable must not pass for an option that was left out.
@@ -78,7 +81,7 @@ CLI::App* add_summary(CLI::App& app, Options& options) {
       "Such as 1,3,224,224, once for each input; by default the file's input_shape");
   command->add_option("--backend", options.backend, "Also name each layer's kernel on this device");
   add_table_options(*command, options, {"table", "tree", "markdown", "json"});
-  add_model_options(*command, options);
+  add_model_options(*command, options, bytes_too);
   return command;
 }
 
@@ -97,10 +100,11 @@ CLI::App* add_run(CLI::App& app, Options& options) {
       ->add_option("--random-weights", options.random_weights, "Use random weights from this seed")
       ->excludes(weights);
   command->add_option("--indices", options.indices,
-                      "Write max pooling's indices to this .npy file");
+                      "Write max or min pooling's indices to this .npy file");
   auto* training =
       command->add_flag("--training", options.training, "Use batch statistics and dropout");
-  command->add_option("--seed", options.seed, "The seed of dropout")->needs(training);
+  command->add_option("--seed", options.seed, "The seed of dropout and fractional pooling")
+      ->needs(training);
   auto* dy = command->add_option("--grad-output", options.grad_outputs,
                                  "Read an output's gradient from this .npy file");
   command
@@ -114,7 +118,7 @@ CLI::App* add_run(CLI::App& app, Options& options) {
   command->add_flag("--profile", options.profile,
                     "Print the table, with each layer's kernel and measured time");
   add_table_options(*command, options, {"table", "markdown", "json"});
-  add_model_options(*command, options);
+  add_model_options(*command, options, bytes_too);
   return command;
 }
 

@@ -1,8 +1,11 @@
 #include "cli/input_types.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <tarn/math.hpp>
 
 #include "nn/src/compile/traced_model.hpp"
 #include "nn/src/modules/bindings.hpp"
@@ -39,12 +42,13 @@ bool follows_dtype(const nn::Module& model, std::size_t input) {
 }
 
 /// What is not in the model's usual type keeps the one that it is declared in. Floating-point
-/// values are not made integers, so that the model refuses them.
+/// values are made integers only on request, and otherwise the model refuses them.
 std::vector<TensorType> as_declared(const nn::Module& model, std::vector<TensorType> types,
                                     DType dtype) {
   const std::vector<nn::DeclaredInput> declared = model.declared_inputs();
   for (std::size_t i = 0; i < std::min(types.size(), declared.size()); ++i) {
-    if (is_floating(declared[i].dtype) || !is_floating(types[i].dtype))
+    if (is_floating(declared[i].dtype) || !is_floating(types[i].dtype) ||
+        declared[i].dtype == dtype)
       types[i].dtype = follows_dtype(model, i) ? dtype : declared[i].dtype;
   }
   return types;
@@ -54,6 +58,7 @@ std::vector<TensorType> as_declared(const nn::Module& model, std::vector<TensorT
 
 Precision precision_for(const nn::Module& model, const std::vector<TensorType>& stored,
                         std::optional<DType> chosen) {
+  if (chosen && !is_floating(*chosen)) return {*chosen, *chosen};
   std::optional<DType> widest;
   for (std::size_t i = 0; i < stored.size(); ++i) {
     if (is_floating(stored[i].dtype) && follows_dtype(model, i))
@@ -71,7 +76,9 @@ std::vector<TensorType> input_types(const nn::Module& model, const std::vector<T
   std::vector<TensorType> converted = stored;
   std::vector<std::size_t> choices;
   for (std::size_t i = 0; i < stored.size(); ++i) {
-    if (!is_floating(std::exchange(converted[i].dtype, dtype))) choices.push_back(i);
+    converted[i].dtype = dtype;
+    // Beside bytes, a model may need real numbers, such as fractional pooling's samples.
+    if (!is_floating(stored[i].dtype) || (!is_floating(dtype) && i > 0)) choices.push_back(i);
   }
   if (choices.empty()) return converted;
   const nn::TracedModel on_floats(model, converted, Device(), false);
@@ -110,6 +117,19 @@ std::vector<TensorType> types_for_shapes(const nn::Module& model, const std::vec
   stored.reserve(shapes.size());
   for (const Shape& shape : shapes) stored.push_back({shape, DType::i64, format});
   return input_types(model, stored, precision_for(model, stored, chosen).working);
+}
+
+Tensor converted_input(const Tensor& stored, DType dtype) {
+  Tensor converted = stored.to(dtype);
+  const bool has_bytes = dtype == DType::u8 || dtype == DType::i8;
+  if (!has_bytes || stored.dtype() == dtype || stored.shape().elements() == 0) return converted;
+  const Tensor lost = converted != stored;
+  if (!lost.max().to_vector<bool>()[0]) return converted;
+  const int64_t first = lost.argmax().to_vector<int64_t>()[0];
+  throw InvalidArgument(
+      fmt::format("the input has the value {}, but {} holds only whole numbers from {}",
+                  stored.reshape({-1}).slice(0, first, first + 1).to_vector<double>()[0],
+                  to_string(dtype), dtype == DType::u8 ? "0 to 255" : "-128 to 127"));
 }
 
 std::vector<Shape> usual_shapes(const nn::ModelFile& file) {

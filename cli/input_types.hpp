@@ -22,6 +22,9 @@ std::vector<TensorType> input_types(const nn::Module& model, const std::vector<T
 std::vector<TensorType> types_for_shapes(const nn::Module& model, const std::vector<Shape>& shapes,
                                          std::optional<DType> chosen, MemoryFormat format);
 
+/// An input in the type that the model gets. Throws if that is u8 or i8 and would change a value.
+Tensor converted_input(const Tensor& stored, DType dtype);
+
 /// The shapes that the file gives for its inputs, with a length of 1 for any axis that is free.
 std::vector<Shape> usual_shapes(const nn::ModelFile& file);
 

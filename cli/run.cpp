@@ -3,12 +3,12 @@
 #include <csignal>
 #include <tarn/nn/containers.hpp>
 #include <tarn/nn/gradients.hpp>
-#include <tarn/nn/pool_module.hpp>
 #include <tarn/nn/weights.hpp>
 
 #include "cli/input_types.hpp"
 #include "cli/run_files.hpp"
 #include "core/src/files/file.hpp"
+#include "nn/src/config/fields.hpp"
 #include "nn/src/modules/display.hpp"
 
 namespace tarn::cli {
@@ -26,13 +26,18 @@ void give_weights(nn::ModelFile& file, const Options& options) {
   }
 }
 
-const nn::PoolModule& only_pool(const nn::Module& model) {
+/// The model's one layer, with its indices as a second output.
+nn::AnyModule with_indices(const nn::Module& model) {
   if (dynamic_cast<const nn::Sequential*>(&model) != nullptr && model.children().size() == 1)
-    return only_pool(*model.children()[0]);
-  const auto* pool = dynamic_cast<const nn::PoolModule*>(&model);
-  if (pool == nullptr)
-    throw InvalidArgument("--indices needs a model that is one max pooling layer");
-  return *pool;
+    return with_indices(*model.children()[0]);
+  const std::string type = model.type();
+  if (type.find("MaxPool") == std::string::npos && type.find("MinPool") == std::string::npos)
+    throw InvalidArgument("--indices needs a model that is one max or min pooling layer");
+  std::vector<nn::Setting> settings = model.settings();
+  if (model.output_names().empty()) settings.push_back({"return_indices", "true", {}, {}});
+  nn::AnyModule layer = nn::ModelFile::from_json(nn::described(type, settings)).model;
+  layer->set_name(model.name());
+  return layer;
 }
 
 /// Its gradient for each output is that of `dy`.
@@ -66,7 +71,8 @@ nn::AllGradients compute(nn::AnyModule owned, const Tensors& inputs, const Tenso
   const bool only_infers = dy.empty() && !options.training;
   nn::AllGradients results;
   // Without a floating-point input to follow, a model computes in the type of its weights.
-  if (!only_infers || std::ranges::count(types, dtype, &TensorType::dtype) == 0) model.to(dtype);
+  const bool converts = !only_infers || std::ranges::count(types, dtype, &TensorType::dtype) == 0;
+  if (converts && is_floating(dtype)) model.to(dtype);
   if (only_infers || options.profile) {
     std::optional<nn::Summary> summary;
     if (options.profile) summary = nn::summarize_all(model, types);
@@ -108,9 +114,13 @@ void run(const Options& options) {
   const Precision precision = precision_for(model, types, options.chosen_type());
   const DType dtype = precision.working;
   types = input_types(model, types, dtype);
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    inputs[i] = inputs[i].to(types[i].dtype).to(types[i].format).to(device);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    in_file(files.input_path(i), [&] { inputs[i] = converted_input(inputs[i], types[i].dtype); });
+    inputs[i] = inputs[i].to(types[i].format).to(device);
+  }
   Tensors dy = files.read_grad_outputs();
+  if (!dy.empty() && !is_floating(dtype))
+    throw InvalidArgument("gradients need a floating-point --dtype, not " + options.dtype);
   for (Tensor& each : dy) {
     if (each.defined()) each = each.to(dtype).to(types.at(0).format).to(device);
   }
@@ -121,13 +131,12 @@ void run(const Options& options) {
   nn::AllGradients results;
   Tensor indices;
   in_file(options.model, [&] {
-    if (!options.indices.empty()) {
-      const nn::WithIndices pooled = only_pool(model).forward_with_indices(inputs[0]);
-      results.outputs = {pooled.values};
-      indices = pooled.indices.to(Device());
-    }
-    if (!indices.defined() || !dy.empty() || options.profile || inputs.size() > 1)
-      results = compute(std::move(file.model), inputs, dy, dtype, options);
+    const bool writes_indices = !options.indices.empty();
+    results = compute(writes_indices ? with_indices(model) : std::move(file.model), inputs, dy,
+                      dtype, options);
+    if (!writes_indices) return;
+    indices = results.outputs.back().to(Device());
+    results.outputs.pop_back();
   });
 
   // A result in another type than the one computed in was the model's own choice.

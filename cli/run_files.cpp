@@ -65,6 +65,12 @@ Tensor as_declared(const Tensor& picture, const nn::Module& model) {
                                                                : arranged;
 }
 
+/// Values that were bytes become whole again. Finer ones stay as they are, and are refused later.
+Tensor from_0_to_255(const Tensor& picture) {
+  const Tensor scaled = picture * 255;
+  return where(abs(scaled - round(scaled)) < 1e-3, round(scaled), scaled);
+}
+
 }  // namespace
 
 std::vector<std::string> in_order(std::string_view option, const std::vector<std::string>& given,
@@ -173,6 +179,8 @@ Tensors RunFiles::read_inputs() {
         channel_axis_ = leading == 1 && spatial > 0 ? 0 : 1;
     }
     inputs.push_back(is_picture ? as_declared(stored, *model_.model) : from_file_order(stored));
+    if (is_picture && in_bytes() && is_floating(inputs.back().dtype()))
+      inputs.back() = from_0_to_255(inputs.back());
   }
   if (model_.picture.arrays && inputs.at(0).dtype() == DType::u8) {
     inputs[0] = in_file(inputs_[0], [&] { return as_pictures(inputs[0], model_.picture); });
@@ -226,7 +234,7 @@ void RunFiles::write(const std::string& path, const Tensor& tensor) {
   if (!names_picture(path))
     return write_npy(file, tensor.permute(file_order(tensor.shape().rank())));
   // Whether white is 1, 255 or 65,535 is anyone's guess, and clamping would leave nothing else.
-  if (input_is_integer_ &&
+  if (input_is_integer_ && !in_bytes() &&
       std::ranges::any_of(tensor.to_vector(), [](float value) { return value > 1; })) {
     throw InvalidArgument(printable(inputs_[0]) +
                           ": it holds integers, but pictures are written from values in 0..1; "

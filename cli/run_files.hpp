@@ -20,6 +20,7 @@ class RunFiles {
 
   /// .npy files or pictures. They come first, because they settle where the channels are.
   Tensors read_inputs();
+  const std::string& input_path(std::size_t position) const { return inputs_.at(position); }
   /// Undefined for an output that has none.
   Tensors read_grad_outputs() const;
 
@@ -34,6 +35,8 @@ class RunFiles {
   /// In the model's order. An empty one was not given.
   using Paths = std::vector<std::string>;
 
+  /// Whether pictures run from 0 to 255, and not to 1.
+  bool in_bytes() const { return options_.chosen_type() == DType::u8; }
   void reserve(const std::string& path, std::initializer_list<std::string_view> extensions);
   PendingFile& pending(const std::string& path);
   /// The NCHW axis at each position of a file of that rank.

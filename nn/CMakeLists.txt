@@ -21,12 +21,15 @@ target_sources(tarn PRIVATE
   src/layers/activations.cpp
   src/layers/attention.cpp
   src/layers/convolutions.cpp
+  src/layers/fractional_pool.cpp
+  src/layers/gem_pool.cpp
   src/layers/layers.cpp
   src/layers/norms.cpp
   src/layers/pool.cpp
   src/layers/pool_configs.cpp
   src/layers/resizing.cpp
   src/layers/tensor_layers.cpp
+  src/layers/unpool.cpp
   src/model_file/blocks.cpp
   src/model_file/builder.cpp
   src/model_file/framing.cpp

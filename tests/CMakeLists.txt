@@ -69,6 +69,7 @@ tarn_test_program(device
   devices/onnx_test.cpp
   devices/optimizer_test.cpp
   devices/passes_test.cpp
+  devices/pool_family_test.cpp
   devices/pooling_test.cpp
   devices/size_test.cpp
   devices/tensor_test.cpp
@@ -86,6 +87,7 @@ endforeach()
 
 foreach(device cpu reference cuda)
   tarn_test(${device}.graphs device ${device} --test-suite=graphs)
+  tarn_test(${device}.pool_family device ${device} --test-suite=pool_family)
   tarn_test(${device}.training device ${device} --test-suite=training)
   tarn_test(${device}.onnx device ${device} --test-suite=onnx)
 endforeach()

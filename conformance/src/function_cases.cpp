@@ -2,8 +2,11 @@
 
 #include "conformance/src/function_cases.hpp"
 
+#include <tarn/nn/fractional_pool.hpp>
 #include <tarn/nn/functions.hpp>
+#include <tarn/nn/gem_pool.hpp>
 #include <tarn/nn/pool.hpp>
+#include <tarn/nn/unpool.hpp>
 
 namespace tarn::conformance {
 namespace {
@@ -16,6 +19,14 @@ Tensor indices(const Tensor& beside, const Shape& shape, const std::vector<int64
 }
 
 Tensor pooled(const Tensor& x, const auto& config) { return config.init().forward(x); }
+
+/// Values from `x[1]`, at the places of the maxima of `x[0]`.
+template <int Rank>
+Tensor unpooled(const Tensors& x, const Shape& output_size = {}) {
+  const WithIndices both = pool_with_indices(x[0], MaxPoolConfig<Rank>{2}.resolve(x[0].shape()));
+  return MaxUnpoolConfig<Rank>{.kernel_size = 2, .output_size = output_size}.apply(
+      both.values * x[1], both.indices);
+}
 
 }  // namespace
 
@@ -37,6 +48,8 @@ const std::vector<FunctionCase>& function_cases() {
   static const Shapes line{{2, 4, 7}, {4, 2, 3}, {4}};
   static const Shapes plane{{1, 2, 5, 4}, {2, 2, 3, 2}, {2}};
   static const Shapes volume{{1, 2, 3, 3, 3}, {2, 2, 2, 2, 2}, {2}};
+  static const Shapes with_number{{1, 2, 4, 5}, {1}};
+  static const Shapes with_samples{{1, 2, 6, 7}, {1, 2, 2}};
   static const std::vector<FunctionCase> all{
       CASE(two, x[0] + x[1]),
       CASE(two, x[0] - x[1] * x[0]),
@@ -89,6 +102,19 @@ const std::vector<FunctionCase>& function_cases() {
       CASE(image, pixel_shuffle(x[0], 2)),
       CASE(image, pooled(x[0], MaxPool2dConfig{.kernel_size = 2})),
       CASE(image, pooled(x[0], AvgPool2dConfig{.kernel_size = 3, .strides = 2, .padding = 1})),
+      CASE(one, min_pool1d(x[0], {.kernel_size = 3, .strides = 1, .padding = 1})),
+      CASE(image, pooled(x[0], AdaptiveMinPool2dConfig{.output_size = {keep_length, 3}})),
+      CASE(volume, global_min_pool3d(x[0])),
+      CASE(with_number, unpooled<1>(x)),
+      CASE(with_number, unpooled<2>(x, {4, 5})),
+      CASE(with_number, unpooled<3>(x, {2, 4, 5})),
+      CASE(with_samples,
+           fractional_max_pool2d(x[0], {.kernel_size = 2, .output_size = {4, 3}}, abs(x[1]))),
+      CASE(image, fractional_max_pool3d(x[0], {.kernel_size = 2, .output_ratio = {0.7}})),
+      CASE(with_number, gem_pool1d(x[0] + 2, {.output_size = 2}, x[1] - 3)),
+      CASE(with_number, gem_pool2d(x[0], {}, x[1] + 3)),
+      CASE(with_number,
+           gem_pool3d(x[0], {.eps = 0.25, .output_size = {keep_length, 3, 2}}, x[1] + 3)),
       CASE(batches, matmul(x[0], x[1])),
       CASE(last_axis, matmul(x[0], x[1]) * matmul(x[1], x[2])),
       CASE(dense, linear(x[0], x[1], x[2])),

@@ -2,6 +2,8 @@
 
 #include "conformance/src/harness.hpp"
 #include "core/src/files/json.hpp"
+#include "tarn/autodiff.hpp"
+#include "tarn/nn/compile.hpp"
 #include "tarn/nn/model_file.hpp"
 #include "tarn/nn/pool_module.hpp"
 
@@ -56,8 +58,7 @@ void check_case(const Json& known, const Device& device, DType dtype, MemoryForm
     const Tensor expected = tensor_of(known[key]);
     std::vector<double> scale = magnitudes(expected).to_vector<double>();
     for (double& value : scale) value += 1;
-    const double slack =
-        pooling.kind == PoolKind::max ? 0 : std::max(8 * summing_epsilon(dtype), 1e-8);
+    const double slack = pooling.has_winners() ? 0 : std::max(8 * summing_epsilon(dtype), 1e-8);
     return mismatch(key, actual, expected, Tensor::from(expected.shape(), scale, reference()),
                     slack);
   };
@@ -87,19 +88,62 @@ void check_case(const Json& known, const Device& device, DType dtype, MemoryForm
   }
 }
 
+/// For a layer with any inputs and outputs. A tensor that names no type has `dtype`.
+void check_layer(const Json& known, const Device& device, DType dtype, MemoryFormat format,
+                 Report& report) {
+  nn::AnyModule layer = nn::ModelFile::from_json(known["layer"].dump()).model;
+  const auto type_of = [&](const Json& tensor) {
+    return tensor.contains("dtype") ? parse_dtype(tensor["dtype"].get<std::string>()) : dtype;
+  };
+  const auto given = [&](const Json& tensor) {
+    return tensor_of(tensor).to(type_of(tensor)).to(format).to(device);
+  };
+  const auto differs = [&](const Tensor& actual, const Json& expected) -> std::string {
+    if (actual.dtype() != type_of(expected)) return "a result is " + to_string(actual.type());
+    const double slack =
+        is_floating(actual.dtype()) ? std::max(64 * summing_epsilon(dtype), 1e-8) : 0;
+    return far_from("a result", actual, tensor_of(expected), slack);
+  };
+  const auto all_differ = [&](const Tensors& outputs) {
+    std::string problems = outputs.size() == known["outputs"].size() ? "" : "an output is missing";
+    for (std::size_t i = 0; i < outputs.size() && problems.empty(); ++i)
+      problems = differs(outputs[i], known["outputs"][i]);
+    return problems;
+  };
+  const auto check = [&](const char* what, const std::function<std::string()>& work) {
+    attempt(report, fmt::format("known layers, {}, {}", what, to_string(format)), known["about"],
+            work);
+  };
+  Tensors inputs;
+  for (const Json& input : known["inputs"]) inputs.push_back(given(input));
+  layer->to(device);
+
+  check("eager", [&] { return all_differ(layer->forward_all(inputs)); });
+  check("compiled", [&] { return all_differ(nn::compile(layer, device).forward_all(inputs)); });
+  if (!known.contains("dx")) return;
+  check("gradients", [&] {
+    const Tensor dy = given(known["dy"]);
+    const auto weighted = [&](const Tensors& x) { return (layer->forward_all(x)[0] * dy).sum(); };
+    return differs(gradients(weighted, inputs)[0], known["dx"]);
+  });
+}
+
 }  // namespace
 
 Report known_cases(const Device& device, DType dtype, int threads) {
   const Json file = parse_json(cases_json);
-  Report report =
-      run_cases({.seed = 0, .cases = static_cast<int>(file["cases"].size()), .threads = threads},
-                [&](std::uint64_t position) {
-                  Report one;
-                  for (const MemoryFormat format :
-                       {MemoryFormat::channels_first, MemoryFormat::channels_last})
-                    check_case(file["cases"][position], device, dtype, format, one);
-                  return one;
-                });
+  const auto check_all = [&](const Json& cases, const auto& check) {
+    return run_cases({.seed = 0, .cases = static_cast<int>(cases.size()), .threads = threads},
+                     [&](std::uint64_t position) {
+                       Report one;
+                       for (const MemoryFormat format :
+                            {MemoryFormat::channels_first, MemoryFormat::channels_last})
+                         check(cases[position], device, dtype, format, one);
+                       return one;
+                     });
+  };
+  Report report = check_all(file["cases"], check_case);
+  report += check_all(file["layers"], check_layer);
   for (const Json& refused : file["refused"]) {
     attempt(report, "known refusals", refused["about"], [&]() -> std::string {
       try {

@@ -91,6 +91,19 @@ TEST_CASE("ONNX's own node tests pass, eagerly and compiled, or are refused") {
   CHECK(passed > 580);
 }
 
+TEST_CASE("MaxPool keeps bytes, and MaxUnpool takes its indices") {
+  const std::string windows = integers("kernel_shape", {2}) + integers("strides", {2});
+  const TemporaryFolder folder;
+  const nn::AnyModule module = nn::load_onnx(folder.write(
+      "model.onnx", model(input("x", DType::i8) + node("MaxPool", {"x"}, {"v", "i"}, windows) +
+                          node("MaxUnpool", {"v", "i"}, {"y"}, windows) + output("y"))));
+  const Tensor x = Tensor::from<std::int8_t>({1, 2, 4}, {-128, -7, 5, 5, 127, 0, -3, -2}, device());
+  for (const Tensor& y : {module->forward(x), nn::compile(module, device()).forward(x)}) {
+    CHECK(y.dtype() == DType::i8);
+    CHECK(y.to_vector() == Floats{0, -7, 5, 0, 127, 0, 0, -2});
+  }
+}
+
 TEST_CASE("Resize places its cells as the file says") {
   const auto resized = [](const Floats& x, float scale, const std::string& attributes) {
     const std::string scales = stored("s", Tensor::from({3}, Floats{1, 1, scale}));

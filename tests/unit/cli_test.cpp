@@ -61,6 +61,62 @@ TEST_SUITE("cli") {
     CHECK(load("y.npy").to_vector()[0] == doctest::Approx(800'000).epsilon(0.01));
   }
 
+  TEST_CASE_FIXTURE(Shell, "run computes in bytes only on request, and never changes a value") {
+    write("mean.json", R"({"type": "AvgPool1d", "kernel_size": 2})");
+    const std::string run = "run mean.json --input x.npy --output y.npy";
+    for (const DType stored : {DType::u8, DType::i64}) {
+      save_npy(*this / "x.npy", Tensor::from({4}, {1, 2, 254, 255}).to(stored));
+      tarn(run);
+      CHECK(load("y.npy").to_vector() == std::vector<float>{1.5, 254.5});
+      tarn(run + " --dtype u8");
+      CHECK(load("y.npy").dtype() == DType::u8);
+      CHECK(load("y.npy").to_vector() == std::vector<float>{2, 254});
+      expect_mentions(tarn(run + " --dtype i8", 2), {"x.npy", "254", "-128 to 127"});
+    }
+    expect_mentions(tarn(run + " --dtype u8 --grad-output y.npy --grad-input dx.npy", 2),
+                    {"floating-point"});
+    save_npy(*this / "x.npy", Tensor::from({2}, {1, 2.5}));
+    expect_mentions(tarn(run + " --dtype u8", 2), {"2.5", "whole numbers"});
+
+    const Tensor pixels = Tensor::from<std::uint8_t>({1, 1, 2, 2}, {3, 77, 201, 5});
+    save_picture(*this / "x.png", pixels);
+    tarn("run pool.json --input x.png --output y.png --dtype u8");
+    tarn("run pool.json --input x.png --output same.png");
+    CHECK(contents(*this / "y.png") == contents(*this / "same.png"));
+  }
+
+  TEST_CASE_FIXTURE(Shell, "unpooling takes the indices that pooling wrote") {
+    write("both.json", R"({"type": "MaxPool2d", "kernel_size": 2, "return_indices": true})");
+    write("unpool.json", R"({"type": "MaxUnpool2d", "kernel_size": 2})");
+    tarn("run both.json --input x.npy --output indices=i.npy --output values=y.npy");
+    tarn(
+        "run unpool.json --input y.npy --input i.npy --output z.npy --grad-output x.npy "
+        "--grad-input dy.npy");
+    CHECK(distance(load("z.npy"),
+                   nn::max_unpool2d(expected.values, expected.indices, {.kernel_size = 2})) == 0);
+    CHECK(distance(load("dy.npy"), expected.values) == 0);
+    expect_mentions(tarn("summary unpool.json --input-shape 1,3,2,5 --input-shape 1,3,2,5"),
+                    {"[1, 3, 4, 10]"});
+    save_npy(*this / "i.npy", expected.indices + 24);
+    expect_mentions(tarn("run unpool.json --input y.npy --input i.npy --output z.npy", 2),
+                    {"out of range"});
+  }
+
+  TEST_CASE_FIXTURE(Shell, "--indices serves any one layer that has winners") {
+    const std::string run =
+        "run layer.json --input x.npy --output y.npy --indices i.npy --training";
+    for (const char* layer :
+         {R"({"type": "GlobalMinPool2d"})",
+          R"({"type": "FractionalMaxPool2d", "kernel_size": 2, "output_size": [2, 4]})"}) {
+      write("layer.json", layer);
+      tarn(run);
+      CHECK(distance(gather(x.reshape({2, 3, -1}), 2, load("i.npy").reshape({2, 3, -1})),
+                     load("y.npy").reshape({2, 3, -1})) == 0);
+    }
+    write("layer.json", R"({"type": "GlobalAvgPool2d"})");
+    expect_mentions(tarn(run, 2), {"max or min"});
+  }
+
   TEST_CASE_FIXTURE(Shell, "a file in the wrong place is named for what it is") {
     write("zipped", "PK\3\4" + std::string(26, '\0') + "archive/data.pkl");
     write("old.pth", "anything");

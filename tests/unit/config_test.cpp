@@ -43,6 +43,9 @@ TEST_SUITE("configs") {
           "MaxPool1d {kernel_size: 3, stride: 3, padding: Same, dilation: 1, ceil_mode: false}");
     CHECK(to_string(AdaptiveAvgPool2dConfig{.output_size = 1}.init()) ==
           "AdaptiveAvgPool2d {output_size: [1, 1]}");
+    CHECK(to_string(AdaptiveMaxPool2dConfig{.output_size = {keep_length, 7}, .return_indices = true}
+                        .init()) ==
+          "AdaptiveMaxPool2d {output_size: [null, 7], return_indices: true}");
     CHECK(to_string(GlobalMaxPool3dConfig{}.init()) == "GlobalMaxPool3d");
     CHECK(
         to_string(AvgPool1dConfig{.kernel_size = 2, .dilation = 2, .divisor_override = 5}.init()) ==
@@ -120,6 +123,11 @@ TEST_SUITE("configs") {
     round_trip(
         LpPool1dConfig{.kernel_size = 4, .p = 1.0 + 1.0 / 3, .padding = Padding::same_lower()});
     round_trip(AdaptiveMaxPool2dConfig{.output_size = {5, 7}});
+    round_trip(AdaptiveMinPool2dConfig{.output_size = {keep_length, 7}, .return_indices = true});
+    round_trip(AdaptiveAvgPool1dConfig{.output_size = keep_length});
+    round_trip(MaxUnpool2dConfig{.kernel_size = 2, .padding = 1, .output_size = {5, 7}});
+    round_trip(FractionalMaxPool3dConfig{.kernel_size = 2, .output_ratio = {0.7}});
+    round_trip(GeMPool2dConfig{.p = 2.5, .output_size = {3, keep_length}});
     round_trip(GlobalAvgPool1dConfig{});
     round_trip(Conv2dConfig{
         .in_channels = 4, .out_channels = 6, .kernel_size = 3, .groups = 2, .bias = false});

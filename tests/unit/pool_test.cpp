@@ -135,7 +135,7 @@ TEST_SUITE("pooling") {
     pool.forward(Tensor::random({1, 1, 4, 4}), saved);
     CHECK(saved.bytes() == 0);
     expect_mentions(message_of([&] { pool.forward_with_indices(Tensor::random({4, 4})); }),
-                    {"only max pooling"});
+                    {"only max and min pooling"});
   }
 
   TEST_CASE("data never moves between devices by itself") {

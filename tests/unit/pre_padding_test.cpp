@@ -8,25 +8,33 @@ using namespace tarn::testing;
 
 namespace {
 
-/// The reference, but only for pooling with the same padding on both sides.
+/// The reference, but only for pooling with the same padding on both sides, and if asked for the
+/// other primitives, which minima, bytes and the relatives of pooling need.
 class SymmetricOnly final : public HostBackend {
  public:
+  explicit SymmetricOnly(bool has_other_primitives) : has_other_primitives_(has_other_primitives) {}
+
   std::string description() const override { return "symmetric padding only"; }
 
   Prepared prepare(const Op& op) override {
     const auto* backward = std::get_if<PoolBackward>(&op);
     const Pool* pool = backward != nullptr ? &backward->forward : std::get_if<Pool>(&op);
-    if (pool == nullptr) return HostBackend::prepare(op);
-    if (std::ranges::any_of(pool->pooling.axes,
-                            [](const Axis& axis) { return axis.before != axis.after; }))
+    if (pool == nullptr && (!has_other_primitives_ || std::holds_alternative<PoolVariant>(op)))
+      return HostBackend::prepare(op);
+    if (pool != nullptr && std::ranges::any_of(pool->pooling.axes, [](const Axis& axis) {
+          return axis.before != axis.after;
+        }))
       return Declined{"uneven padding"};
     return Device("reference").backend().prepare(op);
   }
+
+ private:
+  bool has_other_primitives_;
 };
 
 const Device& symmetric() {
   static const Device opened = [] {
-    register_backend("symmetric", [](int) { return std::make_shared<SymmetricOnly>(); });
+    register_backend("symmetric", [](int) { return std::make_shared<SymmetricOnly>(false); });
     return Device("symmetric");
   }();
   return opened;
@@ -49,7 +57,8 @@ std::vector<Tensor> results(const Pool& op, const Tensor& x) {
 
 TEST_SUITE("pre_padding") {
   TEST_CASE("a backend with only symmetric padding passes every known case") {
-    const conformance::Report report = conformance::known_cases(symmetric());
+    register_backend("symmetric_whole", [](int) { return std::make_shared<SymmetricOnly>(true); });
+    const conformance::Report report = conformance::known_cases(Device("symmetric_whole"));
     expect_ok(report);
     CHECK(report.skipped.empty());
   }

@@ -40,7 +40,7 @@ Pullback gathering_pullback(const Gather& op, const Tensor& indices) {
           [op](const Backward& call) { return apply(op, {call.dy[0], call.kept[0]}, {op.y()}); }};
 }
 
-Tensor gathered(const Tensor& x, int axis, const Tensor& indices, bool index_per_element) {
+Tensor run_gather(const Tensor& x, int axis, const Tensor& indices, bool index_per_element) {
   const Gather op{x.type(), axis, indices.shape()[index_per_element ? axis : 0], index_per_element};
   check(op);
   return apply(op, {x, indices}, {op.y()})[0];
@@ -94,7 +94,19 @@ TensorType Gather::y() const {
 Tensor taken(const Tensor& x, const Tensor& indices, int axis) {
   Shape shape = x.shape();
   shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
-  return reshaped(gathered(x, axis, reshaped(indices, {indices.shape().elements()}), false), shape);
+  return reshaped(run_gather(x, axis, reshaped(indices, {indices.shape().elements()}), false),
+                  shape);
+}
+
+Tensor gathered(const Tensor& x, const Tensor& indices, int axis) {
+  return run_gather(x, axis, indices, true);
+}
+
+Tensor put(const Tensor& values, const Tensor& indices, int axis, int64_t length) {
+  Gather inverse{values.type(), axis, values.shape()[axis], true};
+  inverse.x.shape[axis] = length;
+  check(inverse);
+  return apply(Put{inverse}, {values, indices}, {inverse.x})[0];
 }
 
 Tensor checked_indices(const Tensor& indices, int64_t length) {
@@ -114,7 +126,7 @@ Tensor summed_into_rows(const Tensor& rows, const Tensor& indices, int64_t count
 }
 
 Tensor pick(const Tensor& x, int axis, const std::vector<int64_t>& positions) {
-  return gathered(x, axis, Tensor::from({std::ssize(positions)}, positions, x.device()), false);
+  return run_gather(x, axis, Tensor::from({std::ssize(positions)}, positions, x.device()), false);
 }
 
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
@@ -140,7 +152,7 @@ Tensor gather(const Tensor& x, int64_t axis, const Tensor& indices) {
     if (other != along && shape[other] < x.shape()[other])
       corner = corner.slice(other, 0, shape[other]);
   }
-  return gathered(corner, along, checked_indices(indices, x.shape()[along]), true);
+  return gathered(corner, checked_indices(indices, x.shape()[along]), along);
 }
 
 }  // namespace tarn

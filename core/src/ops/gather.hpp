@@ -11,7 +11,13 @@ Tensor pick(const Tensor& x, int axis, const std::vector<int64_t>& positions);
 Tensor checked_indices(const Tensor& indices, int64_t length);
 /// `take`, with such indices.
 Tensor taken(const Tensor& x, const Tensor& indices, int axis);
-/// Its transpose on a matrix: `count` rows in at least f32, each the sum of those with its index.
+/// `gather`, with such indices, which differ from x in shape only along the axis.
+Tensor gathered(const Tensor& x, const Tensor& indices, int axis);
+/// Its inverse: zeros with `length` cells along the axis, and each value at its index. Of values
+/// with the same index, the last stays.
+Tensor put(const Tensor& values, const Tensor& indices, int axis, int64_t length);
+/// The transpose of `taken` on a matrix: `count` rows in at least f32, each the sum of those with
+/// its index.
 Tensor summed_into_rows(const Tensor& rows, const Tensor& indices, int64_t count);
 
 /// `take`, for which a negative index is an error too.

@@ -44,7 +44,10 @@ void check_value(const Field& field) {
                                                 suggestion(*text, field.choices));
                         },
                         [&](std::span<int64_t> extents) {
-                          for (const int64_t extent : extents) check_range(field, extent);
+                          for (const int64_t extent : extents) {
+                            if (extent != keep_length || !field.may_keep_length)
+                              check_range(field, extent);
+                          }
                         },
                         [](PaddingField member) {
                           const int64_t least =
@@ -71,6 +74,15 @@ Text text_of(PaddingField member) {
   return {fmt::format(R"({{"Explicit": [{}]}})", list), fmt::format("Explicit({})", list)};
 }
 
+std::string text_of(std::span<int64_t> extents) {
+  // A null on its own would stand for the field's default.
+  if (extents.size() == 1 && extents[0] != keep_length) return std::to_string(extents[0]);
+  std::vector<std::string> items;
+  for (const int64_t extent : extents)
+    items.push_back(extent == keep_length ? "null" : std::to_string(extent));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
 Text both(const std::string& text) { return {text, text}; }
 
 }  // namespace
@@ -91,10 +103,7 @@ Text text_of(const Field& field) {
                    return both(fmt::format("[{}]", fmt::join(*list, ", ")));
                  },
                  [](std::string* text) { return Text{json_string(*text), printable(*text)}; },
-                 [](std::span<int64_t> extents) {
-                   return both(extents.size() == 1 ? std::to_string(extents[0])
-                                                   : fmt::format("[{}]", fmt::join(extents, ", ")));
-                 },
+                 [](std::span<int64_t> extents) { return both(text_of(extents)); },
                  [](PaddingField member) { return text_of(member); },
                  [](auto* value) { return both(fmt::format("{}", *value)); }},
       field.member);

@@ -17,15 +17,16 @@ double read_real(const Json& value) {
   return value.get<double>();
 }
 
-std::vector<int64_t> read_numbers(const Json& value) {
+std::vector<int64_t> read_numbers(const Json& value, bool may_keep_length = false) {
   if (!value.is_array()) return {whole_number(value)};
   std::vector<int64_t> numbers;
-  for (const Json& item : value) numbers.push_back(whole_number(item));
+  for (const Json& item : value)
+    numbers.push_back(may_keep_length && item.is_null() ? keep_length : whole_number(item));
   return numbers;
 }
 
-void read_extents(const Json& value, std::span<int64_t> extents) {
-  const std::vector<int64_t> numbers = read_numbers(value);
+void read_extents(const Json& value, std::span<int64_t> extents, bool may_keep_length) {
+  const std::vector<int64_t> numbers = read_numbers(value, may_keep_length);
   if (numbers.size() != 1 && numbers.size() != extents.size()) {
     throw InvalidArgument(fmt::format("{} has {} values, but the layer has {} spatial {}",
                                       shown(value), numbers.size(), extents.size(),
@@ -64,29 +65,30 @@ Padding read_padding(const Json& value, int rank) {
 
 void read_value(const Json& value, const Field& field) {
   std::visit(
-      Overloaded{[&](bool* flag) { *flag = read_bool(value); },
-                 [&](std::optional<bool>* flag) { *flag = read_bool(value); },
-                 [&](double* number) { *number = read_real(value); },
-                 [&](std::optional<double>* number) { *number = read_real(value); },
-                 [&](Shape* list) {
-                   const std::vector<int64_t> numbers = read_numbers(value);
-                   list->assign(numbers.begin(), numbers.end());
-                 },
-                 [&](std::vector<double>* list) {
-                   list->clear();
-                   for (const Json& item : value.is_array() ? value : Json::array({value}))
-                     list->push_back(read_real(item));
-                 },
-                 [&](std::string* text) {
-                   if (!value.is_string()) throw InvalidArgument(shown(value) + " is not a string");
-                   *text = value.get<std::string>();
-                 },
-                 [&](std::span<int64_t> extents) { read_extents(value, extents); },
-                 [&](PaddingField member) { *member.padding = read_padding(value, member.rank); },
-                 [&](std::optional<int64_t>* number) {
-                   *number = value.is_null() ? std::nullopt : std::optional(whole_number(value));
-                 },
-                 [&](int64_t* number) { *number = whole_number(value); }},
+      Overloaded{
+          [&](bool* flag) { *flag = read_bool(value); },
+          [&](std::optional<bool>* flag) { *flag = read_bool(value); },
+          [&](double* number) { *number = read_real(value); },
+          [&](std::optional<double>* number) { *number = read_real(value); },
+          [&](Shape* list) {
+            const std::vector<int64_t> numbers = read_numbers(value);
+            list->assign(numbers.begin(), numbers.end());
+          },
+          [&](std::vector<double>* list) {
+            list->clear();
+            for (const Json& item : value.is_array() ? value : Json::array({value}))
+              list->push_back(read_real(item));
+          },
+          [&](std::string* text) {
+            if (!value.is_string()) throw InvalidArgument(shown(value) + " is not a string");
+            *text = value.get<std::string>();
+          },
+          [&](std::span<int64_t> extents) { read_extents(value, extents, field.may_keep_length); },
+          [&](PaddingField member) { *member.padding = read_padding(value, member.rank); },
+          [&](std::optional<int64_t>* number) {
+            *number = value.is_null() ? std::nullopt : std::optional(whole_number(value));
+          },
+          [&](int64_t* number) { *number = whole_number(value); }},
       field.member);
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "nn/src/layers/pool_family.hpp"
 #include "nn/src/modules/running.hpp"
 #include "tarn/nn/pool_module.hpp"
 
@@ -46,6 +47,16 @@ WithIndices PoolModule::forward_with_indices(const Tensor& x, DType index_type) 
 }
 
 Tensor PoolModule::compute(const Tensor& x) const { return pool(x, resolve(x.shape())); }
+
+Tensors PoolModule::compute_all(const Tensors& inputs) const {
+  if (!returns_indices() || inputs.size() != 1) return Module::compute_all(inputs);
+  const WithIndices both = pool_with_indices(inputs[0], resolve(inputs[0].shape()));
+  return {both.values, both.indices};
+}
+
+std::vector<std::string> PoolModule::output_names() const {
+  return pooled_names(returns_indices());
+}
 
 /// One operator needs no tape, which would add a third to the time of a small call.
 Tensor PoolModule::compute_and_save(const Tensor& x, Saved& saved) const {

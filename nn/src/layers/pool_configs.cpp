@@ -1,24 +1,10 @@
 #include <fmt/format.h>
 
-#include "nn/src/config/fields.hpp"
+#include "nn/src/layers/pool_family.hpp"
 #include "tarn/nn/pool.hpp"
 
 namespace tarn::nn {
 namespace {
-
-template <int Rank>
-Field strides_field(Strides<Rank>& strides, const Extents<Rank>& kernel_size) {
-  strides = strides.for_kernel(kernel_size);
-  // Burn spells the key without the s in 1-D, and always in the display.
-  const bool one_axis = Rank == 1;
-  return {.key = one_axis ? "stride" : "strides",
-          .member = strides.values,
-          .about = "The step from one window to the next.",
-          .least = 1,
-          .alias = one_axis ? "strides" : "stride",
-          .label = "stride",
-          .follows = "kernel_size"};
-}
 
 Field ceil_mode_field(bool& ceil_mode) {
   return {.key = "ceil_mode",
@@ -28,14 +14,10 @@ Field ceil_mode_field(bool& ceil_mode) {
 
 /// `axis_for(position, length)` gives each pooled axis.
 Pooling each_axis(PoolKind kind, int rank, const Shape& input, auto axis_for) {
-  if (input.rank() < rank) {
-    throw InvalidArgument(
-        fmt::format("the input {} has too few axes; {}-D pooling needs at least {}",
-                    to_string(input), rank, rank));
-  }
+  const int leading = leading_axes(input, rank);
   Pooling pooling{.kind = kind, .rank = rank};
   for (int i = 0; i < rank; ++i) {
-    const int axis = input.rank() - rank + i;
+    const int axis = leading + i;
     try {
       pooling.pooled_axes()[i] = axis_for(i, input[axis]);
     } catch (const InvalidArgument& error) {
@@ -58,6 +40,11 @@ Pooling sliding(PoolKind kind, const Windowed& config, const Shape& input) {
 }
 
 }  // namespace
+
+std::string detail::pool_type(std::string_view prefix, PoolKind kind, int rank) {
+  constexpr std::array kinds{"Avg", "Max", "Lp", "Min"};
+  return fmt::format("{}{}Pool{}d", prefix, kinds.at(static_cast<std::size_t>(kind)), rank);
+}
 
 template <int Rank>
 Fields AvgPoolConfig<Rank>::fields() {
@@ -85,23 +72,30 @@ Pooling AvgPoolConfig<Rank>::resolve(const Shape& input) const {
   return pooling;
 }
 
-template <int Rank>
-Fields MaxPoolConfig<Rank>::fields() {
-  return {kernel_size_field(kernel_size.values), strides_field(strides, kernel_size),
-          padding_field(padding, Rank), dilation_field(dilation.values),
-          ceil_mode_field(ceil_mode)};
+template <int Rank, PoolKind Kind>
+Fields ExtremePoolConfig<Rank, Kind>::fields() {
+  return {kernel_size_field(kernel_size.values),
+          strides_field(strides, kernel_size),
+          padding_field(padding, Rank),
+          dilation_field(dilation.values),
+          ceil_mode_field(ceil_mode),
+          return_indices_field(return_indices)};
 }
 
-template <int Rank>
-Pooling MaxPoolConfig<Rank>::resolve(const Shape& input) const {
-  return sliding(PoolKind::max, *this, input);
+template <int Rank, PoolKind Kind>
+Pooling ExtremePoolConfig<Rank, Kind>::resolve(const Shape& input) const {
+  return sliding(Kind, *this, input);
 }
 
 template <int Rank>
 Fields LpPoolConfig<Rank>::fields() {
   return {kernel_size_field(kernel_size.values),
           strides_field(strides, kernel_size),
-          {.key = "p", .member = &p, .about = "The exponent of the norm.", .least = 1},
+          {.key = "p",
+           .member = &p,
+           .about = "The exponent of the norm.",
+           .least = 1,
+           .alias = "norm_type"},
           ceil_mode_field(ceil_mode),
           padding_field(padding, Rank, Field::when_set),
           dilation_field(dilation.values, Field::when_set)};
@@ -116,25 +110,33 @@ Pooling LpPoolConfig<Rank>::resolve(const Shape& input) const {
 
 template <int Rank, PoolKind Kind>
 Fields AdaptivePoolConfig<Rank, Kind>::fields() {
-  return {{.key = "output_size",
-           .member = output_size.values,
-           .about = "The number of bins.",
-           .presence = Field::required,
-           .least = 1}};
+  Fields all{bins_field(output_size.values, Field::required)};
+  if (Kind != PoolKind::average) all.push_back(return_indices_field(return_indices));
+  return all;
 }
 
 template <int Rank, PoolKind Kind>
 Pooling AdaptivePoolConfig<Rank, Kind>::resolve(const Shape& input) const {
-  return each_axis(Kind, Rank, input,
-                   [&](int i, int64_t length) { return Axis::bins(length, output_size[i]); });
+  return each_axis(Kind, Rank, input, [&](int i, int64_t length) {
+    return Axis::bins(length, output_size[i] == keep_length ? length : output_size[i]);
+  });
+}
+
+template <int Rank, PoolKind Kind>
+Fields GlobalPoolConfig<Rank, Kind>::fields() {
+  if (Kind == PoolKind::average) return {};
+  return {return_indices_field(return_indices)};
 }
 
 template struct AvgPoolConfig<1>;
 template struct AvgPoolConfig<2>;
 template struct AvgPoolConfig<3>;
-template struct MaxPoolConfig<1>;
-template struct MaxPoolConfig<2>;
-template struct MaxPoolConfig<3>;
+template struct ExtremePoolConfig<1, PoolKind::max>;
+template struct ExtremePoolConfig<2, PoolKind::max>;
+template struct ExtremePoolConfig<3, PoolKind::max>;
+template struct ExtremePoolConfig<1, PoolKind::min>;
+template struct ExtremePoolConfig<2, PoolKind::min>;
+template struct ExtremePoolConfig<3, PoolKind::min>;
 template struct LpPoolConfig<1>;
 template struct LpPoolConfig<2>;
 template struct LpPoolConfig<3>;
@@ -144,5 +146,17 @@ template struct AdaptivePoolConfig<3, PoolKind::average>;
 template struct AdaptivePoolConfig<1, PoolKind::max>;
 template struct AdaptivePoolConfig<2, PoolKind::max>;
 template struct AdaptivePoolConfig<3, PoolKind::max>;
+template struct AdaptivePoolConfig<1, PoolKind::min>;
+template struct AdaptivePoolConfig<2, PoolKind::min>;
+template struct AdaptivePoolConfig<3, PoolKind::min>;
+template struct GlobalPoolConfig<1, PoolKind::average>;
+template struct GlobalPoolConfig<2, PoolKind::average>;
+template struct GlobalPoolConfig<3, PoolKind::average>;
+template struct GlobalPoolConfig<1, PoolKind::max>;
+template struct GlobalPoolConfig<2, PoolKind::max>;
+template struct GlobalPoolConfig<3, PoolKind::max>;
+template struct GlobalPoolConfig<1, PoolKind::min>;
+template struct GlobalPoolConfig<2, PoolKind::min>;
+template struct GlobalPoolConfig<3, PoolKind::min>;
 
 }  // namespace tarn::nn

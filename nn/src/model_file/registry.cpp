@@ -8,10 +8,13 @@
 #include "nn/src/config/read_fields.hpp"
 #include "tarn/nn/activations.hpp"
 #include "tarn/nn/attention.hpp"
+#include "tarn/nn/fractional_pool.hpp"
+#include "tarn/nn/gem_pool.hpp"
 #include "tarn/nn/layers.hpp"
 #include "tarn/nn/pool.hpp"
 #include "tarn/nn/resizing.hpp"
 #include "tarn/nn/tensor_layers.hpp"
+#include "tarn/nn/unpool.hpp"
 
 namespace tarn::nn {
 namespace {
@@ -25,25 +28,30 @@ struct Registered {
   ForkSafe<> mutex;
   std::vector<LayerType> types = types_of<
       AvgPool1dConfig, AvgPool2dConfig, AvgPool3dConfig, MaxPool1dConfig, MaxPool2dConfig,
-      MaxPool3dConfig, LpPool1dConfig, LpPool2dConfig, LpPool3dConfig, AdaptiveAvgPool1dConfig,
-      AdaptiveAvgPool2dConfig, AdaptiveAvgPool3dConfig, AdaptiveMaxPool1dConfig,
-      AdaptiveMaxPool2dConfig, AdaptiveMaxPool3dConfig, GlobalAvgPool1dConfig,
-      GlobalAvgPool2dConfig, GlobalAvgPool3dConfig, GlobalMaxPool1dConfig, GlobalMaxPool2dConfig,
-      GlobalMaxPool3dConfig, Conv1dConfig, Conv2dConfig, Conv3dConfig, ConvTranspose1dConfig,
-      ConvTranspose2dConfig, ConvTranspose3dConfig, BatchNorm1dConfig, BatchNorm2dConfig,
-      BatchNorm3dConfig, InstanceNorm1dConfig, InstanceNorm2dConfig, InstanceNorm3dConfig,
-      LayerNormConfig, LayerNorm2dConfig, GroupNormConfig, RMSNormConfig, LinearConfig,
-      EmbeddingConfig, MultiheadAttentionConfig, TransformerEncoderLayerConfig, ReLUConfig,
-      ReLU6Config, LeakyReLUConfig, PReLUConfig, ELUConfig, SiLUConfig, GELUConfig, MishConfig,
-      HardswishConfig, HardsigmoidConfig, SigmoidConfig, TanhConfig, SoftplusConfig, SoftmaxConfig,
-      LogSoftmaxConfig, DropoutConfig, StochasticDepthConfig, UpsampleConfig, PixelShuffleConfig,
-      ZeroPad1dConfig, ZeroPad2dConfig, ZeroPad3dConfig, ConstantPad1dConfig, ConstantPad2dConfig,
-      ConstantPad3dConfig, ReflectionPad1dConfig, ReflectionPad2dConfig, ReflectionPad3dConfig,
-      ReplicationPad1dConfig, ReplicationPad2dConfig, ReplicationPad3dConfig, CircularPad1dConfig,
-      CircularPad2dConfig, CircularPad3dConfig, FlattenConfig, IdentityConfig, ParameterConfig,
-      AddConfig, SubConfig, MulConfig, DivConfig, MatMulConfig, SumConfig, MeanConfig, AmaxConfig,
-      AminConfig, ArgmaxConfig, CatConfig, SplitConfig, ReshapeConfig, PermuteConfig, SelectConfig,
-      SliceConfig, CastConfig>();
+      MaxPool3dConfig, MinPool1dConfig, MinPool2dConfig, MinPool3dConfig, LpPool1dConfig,
+      LpPool2dConfig, LpPool3dConfig, AdaptiveAvgPool1dConfig, AdaptiveAvgPool2dConfig,
+      AdaptiveAvgPool3dConfig, AdaptiveMaxPool1dConfig, AdaptiveMaxPool2dConfig,
+      AdaptiveMaxPool3dConfig, AdaptiveMinPool1dConfig, AdaptiveMinPool2dConfig,
+      AdaptiveMinPool3dConfig, GlobalAvgPool1dConfig, GlobalAvgPool2dConfig, GlobalAvgPool3dConfig,
+      GlobalMaxPool1dConfig, GlobalMaxPool2dConfig, GlobalMaxPool3dConfig, GlobalMinPool1dConfig,
+      GlobalMinPool2dConfig, GlobalMinPool3dConfig, FractionalMaxPool2dConfig,
+      FractionalMaxPool3dConfig, GeMPool1dConfig, GeMPool2dConfig, GeMPool3dConfig,
+      MaxUnpool1dConfig, MaxUnpool2dConfig, MaxUnpool3dConfig, Conv1dConfig, Conv2dConfig,
+      Conv3dConfig, ConvTranspose1dConfig, ConvTranspose2dConfig, ConvTranspose3dConfig,
+      BatchNorm1dConfig, BatchNorm2dConfig, BatchNorm3dConfig, InstanceNorm1dConfig,
+      InstanceNorm2dConfig, InstanceNorm3dConfig, LayerNormConfig, LayerNorm2dConfig,
+      GroupNormConfig, RMSNormConfig, LinearConfig, EmbeddingConfig, MultiheadAttentionConfig,
+      TransformerEncoderLayerConfig, ReLUConfig, ReLU6Config, LeakyReLUConfig, PReLUConfig,
+      ELUConfig, SiLUConfig, GELUConfig, MishConfig, HardswishConfig, HardsigmoidConfig,
+      SigmoidConfig, TanhConfig, SoftplusConfig, SoftmaxConfig, LogSoftmaxConfig, DropoutConfig,
+      StochasticDepthConfig, UpsampleConfig, PixelShuffleConfig, ZeroPad1dConfig, ZeroPad2dConfig,
+      ZeroPad3dConfig, ConstantPad1dConfig, ConstantPad2dConfig, ConstantPad3dConfig,
+      ReflectionPad1dConfig, ReflectionPad2dConfig, ReflectionPad3dConfig, ReplicationPad1dConfig,
+      ReplicationPad2dConfig, ReplicationPad3dConfig, CircularPad1dConfig, CircularPad2dConfig,
+      CircularPad3dConfig, FlattenConfig, IdentityConfig, ParameterConfig, AddConfig, SubConfig,
+      MulConfig, DivConfig, MatMulConfig, SumConfig, MeanConfig, AmaxConfig, AminConfig,
+      ArgmaxConfig, CatConfig, SplitConfig, ReshapeConfig, PermuteConfig, SelectConfig, SliceConfig,
+      CastConfig>();
   /// In lower case.
   std::set<std::string> users_names;
 };

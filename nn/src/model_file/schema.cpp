@@ -241,11 +241,12 @@ std::string layer_reference() {
   };
   std::string text;
   for (const LayerType& type : types) {
-    // The three ranks of a family share the section of the 2-D one.
+    // The ranks of a family share the section of the 2-D one.
     const std::string family = type.name.substr(0, std::max<std::size_t>(type.name.size(), 2) - 2);
-    const bool in_family = exists(family + "1d") && exists(family + "2d") && exists(family + "3d");
+    const bool in_family = exists(family + "2d") && exists(family + "3d");
     if (in_family && !type.name.ends_with("2d")) continue;
-    text += in_family ? fmt::format("### {0}1d, {0}2d, {0}3d\n\n", family)
+    const std::string first = exists(family + "1d") ? family + "1d, " : "";
+    text += in_family ? fmt::format("### {0}{1}2d, {1}3d\n\n", first, family)
                       : fmt::format("### {}\n\n", type.name);
     type.describe([&](const Fields& fields) { text += markdown_table(fields) + "\n"; });
   }

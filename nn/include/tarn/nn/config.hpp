@@ -44,6 +44,8 @@ struct Field {
   std::string_view label{};
   /// The key of an earlier field whose value is this field's default.
   std::string_view follows{};
+  /// Whether an extent may be `keep_length`.
+  bool may_keep_length = false;
 };
 
 using Fields = std::vector<Field>;

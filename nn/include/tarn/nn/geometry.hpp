@@ -2,6 +2,7 @@
 
 #include <array>
 #include <concepts>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,9 @@ struct Extents {
   constexpr int64_t operator[](int axis) const { return values[axis]; }
   bool operator==(const Extents&) const = default;
 };
+
+/// In an adaptive layer's `output_size`, it keeps that axis of the input. Files spell it null.
+inline constexpr int64_t keep_length = std::numeric_limits<int64_t>::min();
 
 /// A pooling layer's strides. Until they are set, they follow its kernel size.
 template <int Rank>

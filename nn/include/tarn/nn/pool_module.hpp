@@ -13,11 +13,16 @@ class PoolModule : public Module {
   /// The geometry for one input shape, with the padding as amounts per side.
   virtual Pooling resolve(const Shape& input) const = 0;
 
-  /// For max pooling. `index_type` is i64 or i32.
+  /// Whether `forward_all` gives the indices too. `forward` gives only the values.
+  virtual bool returns_indices() const { return false; }
+  std::vector<std::string> output_names() const override;
+
+  /// For max and min pooling. `index_type` is i64 or i32.
   WithIndices forward_with_indices(const Tensor& x, DType index_type = DType::i64) const;
 
  private:
   Tensor compute(const Tensor& x) const final;
+  Tensors compute_all(const Tensors& inputs) const final;
   Tensor compute_and_save(const Tensor& x, Saved& saved) const final;
 };
 
@@ -29,6 +34,10 @@ class PoolLayer final : public Layer<ConfigType, PoolModule> {
 
   int rank() const override { return ConfigType::rank; }
   Pooling resolve(const Shape& input) const override { return this->config().resolve(input); }
+  bool returns_indices() const override {
+    if constexpr (requires { this->config().return_indices; }) return this->config().return_indices;
+    return false;
+  }
 
  private:
   static ConfigType settled(ConfigType config) {

@@ -174,13 +174,9 @@ Results unpool(const Call& call) {
   if (call.shape(1) != pooled || shape.rank() != least.rank())
     throw InvalidArgument("the indices or the output's shape do not go with the input");
   const int64_t count = shape.elements();
-  const auto find = [count](const Tensors& given) {
-    return relu(sources_of(given[0], count) - count + 1);
-  };
-  const Tensor sources =
-      on_host("unpooling", {checked_indices(indices_of(call), count)}, {{count}, DType::i64}, find);
-  const Tensor values = pad(reshaped(call[0], {pooled.elements()}), {1}, {0});
-  return reshaped(taken(values, as_data(call, sources), 0), shape);
+  const Shape line{pooled.elements()};
+  const Tensor places = as_data(call, checked_indices(indices_of(call), count));
+  return reshaped(put(reshaped(call[0], line), reshaped(places, line), 0, count), shape);
 }
 
 /// Of each row. NaN is the largest, and of equal values the first wins.

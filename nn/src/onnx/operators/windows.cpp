@@ -133,14 +133,17 @@ Pooling pooling_of(const Windows& windows, const Shape& input) {
 Results pooling_layer(const Call& call) {
   const Shape& shape = call.shape(0);
   const Pooling pooling = pooling_of(Windows(call), shape);
-  if (!call.wants(1) || pooling.kind != PoolKind::max)
-    return in_floats(call[0], [&](const Tensor& x) { return pool(x, pooling); });
+  const bool is_max = pooling.kind == PoolKind::max;
   Tensor offsets;
-  const Tensor y = in_floats(call[0], [&](const Tensor& x) {
+  const auto pooled = [&](const Tensor& x) {
+    if (!is_max || !call.wants(1)) return pool(x, pooling);
     const WithIndices both = pool_with_indices(x, pooling);
     offsets = both.indices;
     return both.values;
-  });
+  };
+  const bool has_bytes = call[0].dtype() == DType::u8 || call[0].dtype() == DType::i8;
+  const Tensor y = is_max && has_bytes ? pooled(call[0]) : in_floats(call[0], pooled);
+  if (!offsets.defined()) return y;
   if (call.flag("storage_order")) {
     Tensor rest = std::exchange(offsets, offsets * 0);
     for (int axis = shape.rank() - 1; axis >= 2; --axis) {
