@@ -3,7 +3,9 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/tuple.h>
 
+#include <tarn/nn/fractional_pool.hpp>
 #include <tarn/nn/functions.hpp>
+#include <tarn/nn/gem_pool.hpp>
 
 #include "core/src/graph/split_program.hpp"
 #include "core/src/ops/convolution.hpp"
@@ -88,9 +90,11 @@ bool has_empty_window(const Axis& axis) {
   return false;
 }
 
-SplitProgram pooling(const Site& site, bool is_max, int rank, const Windows& windows,
+SplitProgram pooling(const Site& site, const std::string& kind, int rank, const Windows& windows,
                      bool count_include_pad, int64_t divisor) {
-  Pooling pooling{.kind = is_max ? PoolKind::max : PoolKind::average,
+  Pooling pooling{.kind = kind == "max"   ? PoolKind::max
+                          : kind == "min" ? PoolKind::min
+                                          : PoolKind::average,
                   .rank = rank,
                   .count_include_pad = count_include_pad,
                   .divisor_override = divisor};
@@ -102,11 +106,36 @@ SplitProgram pooling(const Site& site, bool is_max, int rank, const Windows& win
     const Pool op =
         pool_op(pooling, x.type(), site.results.size() > 1 ? Winners::indices_i64 : Winners::none);
     // On the host, the caller looks for NaN in the result instead.
-    Tensors results =
-        is_max && !site.device.backend().is_host() ? run_last_nan_pool(op, x) : run_pool(op, x);
+    Tensors results = pooling.has_winners() && !site.device.backend().is_host()
+                          ? run_last_nan_pool(op, x)
+                          : run_pool(op, x);
     results.resize(site.results.size());
     return results;
   });
+}
+
+/// The inputs are x and the samples.
+SplitProgram fractional_pooling(const Site& site, const Shape& kernel) {
+  const auto in_rank = [&]<int Rank>(nn::FractionalMaxPoolConfig<Rank> config) {
+    std::copy_n(kernel.begin(), Rank, config.kernel_size.values.begin());
+    config.output_size.assign(site.y().shape.end() - Rank, site.y().shape.end());
+    return build_layer(site,
+                       [&](const Tensors& inputs) { return config.apply(inputs[0], inputs[1]); });
+  };
+  return kernel.rank() == 2 ? in_rank(nn::FractionalMaxPool2dConfig{})
+                            : in_rank(nn::FractionalMaxPool3dConfig{});
+}
+
+/// The inputs are x and the exponent.
+SplitProgram generalised_mean(const Site& site, int rank, double eps) {
+  const auto in_rank = [&]<int Rank>(nn::GeMPoolConfig<Rank> config) {
+    std::copy(site.y().shape.end() - Rank, site.y().shape.end(), config.output_size.values.begin());
+    return build_layer(
+        site, [&](const Tensors& inputs) { return Tensors{config.apply(inputs[0], inputs[1])}; });
+  };
+  return rank == 1   ? in_rank(nn::GeMPool1dConfig{.eps = eps})
+         : rank == 2 ? in_rank(nn::GeMPool2dConfig{.eps = eps})
+                     : in_rank(nn::GeMPool3dConfig{.eps = eps});
 }
 
 /// The inputs are x, the running mean and variance, the weight, the bias, and a count of the
@@ -184,6 +213,8 @@ void bind_layers(nb::module_& module) {
       .def(nb::init<const std::string&, const std::vector<std::optional<Form>>&,
                     const std::vector<Form>&>())
       .def("pooling", pooling, WithoutGil())
+      .def("fractional_pooling", fractional_pooling, WithoutGil())
+      .def("generalised_mean", generalised_mean, WithoutGil())
       .def("batch_norm", batch_norm, WithoutGil())
       .def("depthwise", depthwise, WithoutGil());
   nb::class_<SplitProgram>(module, "Layer")

@@ -20,7 +20,7 @@ class Model {
   Model(const Path& path, const std::optional<Path>& weights, const std::string& device,
         const std::optional<std::string>& dtype)
       : device_(device), file_(nn::ModelFile::load(path)) {
-    if (dtype) file_.model->to(chosen_.emplace(parse_dtype(*dtype)));
+    if (dtype && is_floating(chosen_.emplace(parse_dtype(*dtype)))) file_.model->to(*chosen_);
     if (weights) file_.load_weights(*weights);
     if (!nn::has_weights(*file_.model)) return;
     executable_ = nn::compile(file_.model, device_);
@@ -41,7 +41,8 @@ class Model {
       stored.push_back(input.defined() ? input.type() : TensorType{});
     const Conversions how = conversions_.get(stored, [&] { return conversions_for(stored); });
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].defined()) inputs[i] = inputs[i].to(device_).to(how.inputs[i].dtype);
+      if (inputs[i].defined())
+        inputs[i] = cli::converted_input(inputs[i].to(device_), how.inputs[i].dtype);
     }
     Tensors outputs = executable_->forward_all(inputs);
     for (Tensor& output : outputs) {

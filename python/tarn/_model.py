@@ -18,7 +18,14 @@ Path = str | os.PathLike[str]
 _GPU_MEMORY = (2, 13)
 _DEFAULT_STREAM = 1
 
-_TYPE_NAMES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+_TYPE_NAMES = {
+    "float32": "f32",
+    "float64": "f64",
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "uint8": "u8",
+    "int8": "i8",
+}
 
 
 class Model:
@@ -85,9 +92,10 @@ def load(
         weights: A safetensors file. An ONNX model has weights of its own, and any model can be
             summarised without them.
         device: "cpu", "cuda" or, for another GPU, such as "cuda:1".
-        dtype: The type to compute in: "f32", "f64", "f16", "bf16", or the same from NumPy or
-            PyTorch. By default an ONNX model computes in the type that it declares, a JSON model
-            with weights in f32, and one without in the type of its input.
+        dtype: The type to compute in: "f32", "f64", "f16", "bf16", for pooling "u8" or "i8", or
+            the same from NumPy or PyTorch. By default an ONNX model computes in the type that it
+            declares, a JSON model with weights in f32, and one without in the type of its input,
+            or in f32 if that holds integers.
 
     Raises:
         OSError: A file cannot be opened.
@@ -105,7 +113,7 @@ def load(
 def _name_of(dtype: Any) -> str:
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
     if name not in (*_TYPE_NAMES, *_TYPE_NAMES.values()):
-        raise ValueError(f"dtype is {dtype!r}, but must be f32, f64, f16 or bf16")
+        raise ValueError(f"dtype is {dtype!r}, but must be f32, f64, f16, bf16, u8 or i8")
     return _TYPE_NAMES.get(name, name)
 
 

@@ -10,6 +10,7 @@ def take_every_call(assign=setattr):
     assign(_plans.plans, "_credit", 1 << 40)
     for module in [_pooling, _pooling._compiled] if _pooling.COMPILES_TO_TARN else [_pooling]:
         assign(module, "takes_pooling", lambda *_: True)
+    assign(_pooling, "takes_generalised_mean", lambda *_: True)
     for name in ["takes_batch_norm", "takes_depthwise"]:
         assign(_layers, name, lambda x, *_: x.dtype != torch.float64)
 

@@ -93,6 +93,14 @@ def test_copies_stay_patched(duplicate, passes):
     assert [type(layer) for layer in other.modules()] == [type(layer) for layer in plain.modules()]
 
 
+def test_timms_layers_take_their_input_by_its_name(passes):
+    layers = [timm.layers.BatchNormAct2d(3), timm.layers.Conv2dSame(3, 3, 3, stride=2, groups=3)]
+    x = pictures("cpu")
+    for ours, theirs in zip(*twins("cpu", lambda: nn.Sequential(*layers)), strict=True):
+        assert_near(ours(x=x), theirs(x=x))
+    assert len(passes) == 2
+
+
 @pytest.mark.parametrize("name", ["tf_efficientnet_lite0", "resnet10t"])
 def test_timm_networks(name, device, passes):
     patched, plain = twins(device, lambda: timm.create_model(name, num_classes=4))

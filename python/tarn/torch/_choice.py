@@ -5,17 +5,20 @@ import math
 import torch
 from torch import Tensor
 
-from tarn.torch._operations import AdaptivePool, Pool
+from tarn.torch._operations import AdaptivePool, FractionalPool, Pool
+from tarn.torch._windows import per_axis
 
 # Up to so many elements of x, on the CPU and on a GPU, a call from Python costs about as much as
 # Tarn's kernel saves.
 _FEWEST_ELEMENTS = {
     "pooling": (1 << 16, 1 << 22),
     "mean": (1 << 17, 1 << 22),
+    "generalised mean": (1 << 12, 1 << 16),
     "batch norm": (1 << 18, 1 << 22),
     "depthwise": (1 << 12, 1 << 22),
 }
 _MOST_TAPS = 81
+_SMALLEST_FRACTIONAL_PLANE = 1 << 11
 
 
 def takes_pooling(pool: Pool, x: Tensor) -> bool:
@@ -31,9 +34,28 @@ def takes_pooling(pool: Pool, x: Tensor) -> bool:
     return _is_large("pooling", x)
 
 
+def takes_fractional(pool: FractionalPool, x: Tensor) -> bool:
+    """Tarn pools at every position, which pays if PyTorch's windows would read even more."""
+    if not (x.is_cpu and x.dtype is torch.float32 and _is_large("pooling", x)):
+        return False
+    if x.requires_grad and torch.is_grad_enabled():
+        return False
+    plane = math.prod(x.shape[-pool.rank :])
+    if pool.output_size is not None:
+        share = math.prod(per_axis("output_size", pool.output_size, pool.rank)) / plane
+    else:
+        share = math.prod(per_axis("output_ratio", pool.output_ratio or 0, pool.rank))
+    taps = math.prod(per_axis("kernel_size", pool.kernel, pool.rank))
+    return plane >= _SMALLEST_FRACTIONAL_PLANE and bool(share * taps >= 1.5)
+
+
+def takes_generalised_mean(x: Tensor) -> bool:
+    return _is_large("generalised mean", x)
+
+
 def winners_may_differ(pool: Pool, y: Tensor) -> bool:
     """A window's last NaN wins in PyTorch and in our GPU kernels, but its first in our CPU ones."""
-    return pool.is_max and y.is_cpu and bool(y.detach().sum().isnan())
+    return pool.kind != "avg" and y.is_cpu and bool(y.detach().sum().isnan())
 
 
 def takes_batch_norm(x: Tensor, training: bool) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tarn.torch._choice import takes_pooling, winners_may_differ
 from tarn.torch._internals import ORDINARY_TYPES, is_transformed
-from tarn.torch._operations import AdaptivePool, Pool, SlidingPool
+from tarn.torch._operations import KINDS, AdaptivePool, Pool, SlidingPool
 from tarn.torch._plans import plan_for
 from tarn.torch._windows import dense_format
 
@@ -32,7 +32,7 @@ def pooled(pool: Pool, x: Tensor) -> Any:
         or not takes_pooling(pool, x)
     ):
         return theirs
-    settings = [int(pool.is_max)]
+    settings = [KINDS.index(pool.kind)]
     if isinstance(pool, SlidingPool):
         settings += [int(pool.ceil_mode), int(pool.count_include_pad), pool.divisor or 0]
         settings += [number for window in pool.windows(x) for number in window]
@@ -43,12 +43,12 @@ def _pool_from(lengths: Sequence[int], settings: Sequence[int]) -> Pool:
     """Undoes the flattening above. A graph can hold only tensors and numbers."""
     rank = len(lengths)
     if len(settings) == 1:
-        return AdaptivePool(bool(settings[0]), rank, tuple(lengths))
-    is_max, ceil_mode, count_include_pad, divisor, *windows = settings
+        return AdaptivePool(KINDS[settings[0]], rank, tuple(lengths))
+    kind, ceil_mode, count_include_pad, divisor, *windows = settings
     kernel, stride, dilation, before, after = (tuple(windows[i::5]) for i in range(5))
     is_usual = before == after and all(2 * n <= k for n, k in zip(before, kernel, strict=True))
     padding = before if is_usual else tuple(zip(before, after, strict=True))
-    pool = SlidingPool(bool(is_max), rank, kernel, stride, padding, dilation, bool(ceil_mode))
+    pool = SlidingPool(KINDS[kind], rank, kernel, stride, padding, dilation, bool(ceil_mode))
     return pool._replace(count_include_pad=bool(count_include_pad), divisor=divisor or None)
 
 
@@ -77,7 +77,7 @@ def _backward(x: Tensor, dy: Tensor, lengths: list[int], settings: list[int]) ->
     pool = _pool_from(lengths, settings)
     plan = plan_for(pool, (x.detach().requires_grad_(),), True)
     saved: list[Any] = [None]  # An average keeps nothing.
-    if plan is not None and pool.is_max:
+    if plan is not None and pool.kind != "avg":
         memory = plan.forward((x,))
         saved = plan.saved_in(memory)
         plan = None if winners_may_differ(pool, plan.results_in(memory)) else plan

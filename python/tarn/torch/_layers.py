@@ -82,7 +82,16 @@ class Conv2d(_Conv, nn.Conv2d):
     """torch.nn.Conv2d. If it is depthwise, it runs on Tarn's kernels where those are faster."""
 
 
-class BatchNormAct2d(Swapped):
+class _TimmLayer(Swapped):
+    """timm calls its input `x`, which callers may give by keyword."""
+
+    _swapped_forward = Swapped.forward
+
+    def forward(self, x: Tensor):  # type: ignore[no-untyped-def]  # noqa: ANN202
+        return self._swapped_forward(x)
+
+
+class BatchNormAct2d(_TimmLayer):
     """Goes in front of timm's class of this name."""
 
     def _in_tarn(self: Any, x: Tensor) -> Any:
@@ -90,7 +99,7 @@ class BatchNormAct2d(Swapped):
         return None if y is None else self.act(self.drop(y))
 
 
-class Conv2dSame(Swapped):
+class Conv2dSame(_TimmLayer):
     """Goes in front of timm's class of this name."""
 
     def _in_tarn(self, x: Tensor) -> Any:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from tarn.torch import _windows
-from tarn.torch._windows import Window, windows_for
+from tarn.torch import _generalised_mean, _windows
+from tarn.torch._windows import Window, per_axis, windows_for
 
 if TYPE_CHECKING:
     from tarn._core import Layer, Site
@@ -25,8 +26,18 @@ class Operation(Protocol):
         """The positions of those whose values the gradients depend on."""
 
 
+KINDS = ("avg", "max", "min")
+
+
+def _minimum(maximum: Callable[[Tensor], Any], x: Tensor) -> Any:
+    """PyTorch has no min pooling, so this reverses the order of the values twice."""
+    reverse = Tensor.neg if x.is_floating_point() else Tensor.bitwise_not
+    results = maximum(reverse(x))
+    return (reverse(results[0]), results[1]) if isinstance(results, tuple) else reverse(results)
+
+
 class SlidingPool(NamedTuple):
-    is_max: bool
+    kind: str
     rank: int
     kernel: Any
     stride: Any
@@ -49,61 +60,104 @@ class SlidingPool(NamedTuple):
     def has_torch_operator(self) -> bool:
         if self.padding != 0 and _windows.is_per_side(self.padding):
             return False
-        return self.is_max or (
+        return self.kind != "avg" or (
             self.dilation in (1, (1,) * self.rank) and (self.rank > 1 or self.divisor is None)
         )
 
     def in_torch(self, x: Tensor) -> Any:
+        if self.kind == "min":
+            return _minimum(self._replace(kind="max").in_torch, x)
         if not self.has_torch_operator():
             return self._by_formula(x)
-        pool = getattr(F, f"{'max' if self.is_max else 'avg'}_pool{self.rank}d")
+        pool = getattr(F, f"{self.kind}_pool{self.rank}d")
         given = (x, self.kernel, () if self.stride is None else self.stride, self.padding)
-        if self.is_max:
+        if self.kind == "max":
             return pool(*given, self.dilation, self.ceil_mode, self.return_indices)
         divisor = () if self.divisor is None else (self.divisor,)
         return pool(*given, self.ceil_mode, self.count_include_pad, *divisor)
 
     def in_tarn(self, site: Site, x: Tensor) -> Layer:
         return site.pooling(
-            self.is_max, self.rank, self.windows(x), bool(self.count_include_pad), self.divisor or 0
+            self.kind, self.rank, self.windows(x), bool(self.count_include_pad), self.divisor or 0
         )
 
     def decisive_inputs(self) -> tuple[int, ...]:
-        return (0,) if self.is_max else ()
+        return () if self.kind == "avg" else (0,)
 
     def _by_formula(self, x: Tensor) -> Any:
         windows = self.windows(x)
         if not x.is_floating_point():
             raise TypeError(f"the input is {x.dtype}, but this pooling needs a floating-point type")
-        if self.is_max:
+        if self.kind == "max":
             y, indices = _windows.maximum(x, windows, self.ceil_mode)
             return (y, indices) if self.return_indices else y
         return _windows.average(x, windows, self.ceil_mode, self.count_include_pad, self.divisor)
 
 
 class AdaptivePool(NamedTuple):
-    is_max: bool
+    kind: str
     rank: int
     output_size: Any
     return_indices: bool = False
 
     def in_torch(self, x: Tensor) -> Any:
-        if self.is_max:
+        if self.kind == "min":
+            return _minimum(self._replace(kind="max").in_torch, x)
+        if self.kind == "max":
             pool = getattr(F, f"adaptive_max_pool{self.rank}d")
             return pool(x, self.output_size, self.return_indices)
         return getattr(F, f"adaptive_avg_pool{self.rank}d")(x, self.output_size)
 
     def in_tarn(self, site: Site, x: Tensor) -> Layer:
-        return site.pooling(self.is_max, self.rank, [], True, 0)
+        return site.pooling(self.kind, self.rank, [], True, 0)
 
     def decisive_inputs(self) -> tuple[int, ...]:
-        return (0,) if self.is_max else ()
+        return () if self.kind == "avg" else (0,)
 
     def is_mean(self) -> bool:
-        return not self.is_max and self.output_size in (1, (1,) * self.rank)
+        return self.kind == "avg" and self.output_size in (1, (1,) * self.rank)
 
 
 Pool = SlidingPool | AdaptivePool
+
+
+class FractionalPool(NamedTuple):
+    """Its inputs are x and the samples."""
+
+    rank: int
+    kernel: Any
+    output_size: Any
+    output_ratio: Any
+
+    def in_torch(self, *inputs: Any) -> Any:
+        x, samples = inputs
+        pool = getattr(F, f"fractional_max_pool{self.rank}d")
+        # A plan is made with unset values, which would place windows outside x.
+        return pool(x, *self[1:], _random_samples=samples.nan_to_num(0).clamp(0, 1))
+
+    def in_tarn(self, site: Site, x: Tensor) -> Layer:
+        return site.fractional_pooling(per_axis("kernel_size", self.kernel, self.rank))
+
+    def decisive_inputs(self) -> tuple[int, ...]:
+        return 0, 1
+
+
+class GeneralisedMean(NamedTuple):
+    """Its inputs are x and the exponent."""
+
+    rank: int
+    output_size: Any
+    eps: float
+
+    def in_torch(self, *inputs: Any) -> Tensor:
+        x, p = inputs
+        return _generalised_mean.by_formula(x, p, *self)
+
+    def in_tarn(self, site: Site, x: Tensor) -> Layer:
+        return site.generalised_mean(self.rank, self.eps)
+
+    def decisive_inputs(self) -> tuple[int, ...]:
+        return 0, 1
 
 
 class BatchNorm(NamedTuple):

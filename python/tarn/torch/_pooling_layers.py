@@ -38,8 +38,8 @@ class _Pool(Swapped):
 class _MaxPool(_Pool):
     def _in_tarn(self: Any, input: Tensor) -> Any:
         windows = self.kernel_size, self.stride, self.padding, self.dilation
-        return functional._max_pool(
-            self._rank, input, *windows, self.ceil_mode, self.return_indices
+        return functional._extreme_pool(
+            "max", self._rank, input, *windows, self.ceil_mode, self.return_indices
         )
 
 
@@ -68,14 +68,22 @@ class _LPPool(_Pool):
 
 class _AdaptiveMaxPool(_Pool):
     def _in_tarn(self: Any, input: Tensor) -> Any:
-        return functional._adaptive_max_pool(
-            self._rank, input, self.output_size, self.return_indices
+        return functional._adaptive_extreme_pool(
+            "max", self._rank, input, self.output_size, self.return_indices
         )
 
 
 class _AdaptiveAvgPool(_Pool):
     def _in_tarn(self: Any, input: Tensor) -> Tensor:
         return functional._adaptive_avg_pool(self._rank, input, self.output_size)
+
+
+class _FractionalMaxPool(_Pool):
+    def _in_tarn(self: Any, input: Tensor) -> Any:
+        sizes = self.kernel_size, self.output_size, self.output_ratio
+        return functional._fractional_max_pool(
+            self._rank, input, *sizes, self.return_indices, self._random_samples
+        )
 
 
 class MaxPool1d(_MaxPool, nn.MaxPool1d, rank=1): ...
@@ -128,3 +136,9 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool, nn.AdaptiveAvgPool2d, rank=2): ...
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool, nn.AdaptiveAvgPool3d, rank=3): ...
+
+
+class FractionalMaxPool2d(_FractionalMaxPool, nn.FractionalMaxPool2d, rank=2): ...
+
+
+class FractionalMaxPool3d(_FractionalMaxPool, nn.FractionalMaxPool3d, rank=3): ...
