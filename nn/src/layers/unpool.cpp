@@ -25,7 +25,7 @@ Shape unpooled_shape(const MaxUnpoolConfig<Rank>& config, const Shape& input) {
   const int leading = leading_axes(input, Rank);
   const Shape& wanted = config.output_size;
   const int count = wanted.rank();
-  if (count > 1 && count != Rank && count != Rank + 2 && count != input.rank()) {
+  if (std::ranges::count(std::array{0, 1, Rank, Rank + 2, input.rank()}, count) == 0) {
     throw InvalidArgument(fmt::format("output_size is {}, but the input {} has {} spatial {}",
                                       to_string(wanted), to_string(input), Rank,
                                       Rank == 1 ? "axis" : "axes"));
