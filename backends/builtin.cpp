@@ -14,6 +14,12 @@ std::shared_ptr<Backend> on_host(int index) {
 
 std::shared_ptr<Backend> left_out(int /*index*/) { throw Unsupported("Tarn was built without it"); }
 
+#if defined(TARN_WITH_SIMD) && defined(TARN_WITH_REFERENCE)
+std::shared_ptr<Backend> open_simd() { return simd::open(reference::open()); }
+#elif defined(TARN_WITH_SIMD)
+std::shared_ptr<Backend> open_simd() { return simd::open(nullptr); }
+#endif
+
 }  // namespace
 
 Registry builtin_backends() {
@@ -25,10 +31,10 @@ Registry builtin_backends() {
     registry.cpu_line.emplace_back(name);
   };
 #ifdef TARN_WITH_SIMD
-  add_to_cpu("simd", on_host<simd::open>);
+  add_to_cpu("simd", on_host<open_simd>);
 #endif
 #if defined(TARN_WITH_ONEDNN) && defined(TARN_WITH_SIMD)
-  add_to_cpu("onednn", on_host<[] { return onednn::open(simd::open()); }>);
+  add_to_cpu("onednn", on_host<[] { return onednn::open(open_simd()); }>);
 #elif defined(TARN_WITH_ONEDNN)
   add_to_cpu("onednn", on_host<[] { return onednn::open(nullptr); }>);
 #endif

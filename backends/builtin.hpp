@@ -18,8 +18,9 @@ std::shared_ptr<Backend> open(std::shared_ptr<Backend> arithmetic);
 }  // namespace tarn::onednn
 
 namespace tarn::simd {
-std::shared_ptr<Backend> open();
-}
+/// `reference`, unless null, takes over what would overflow in its kernels.
+std::shared_ptr<Backend> open(std::shared_ptr<Backend> reference);
+}  // namespace tarn::simd
 
 namespace tarn::cuda {
 /// Throws Unsupported, with the reason, if there is no such GPU.

@@ -127,7 +127,7 @@ Timing Bench::measure(const Cell& cell) {
   if (!is_right(workload, problem.x[0], {}, problem.y[0], {})) return timing;
   if (workload.is_latency || device_.backend().is_host()) {
     std::tie(timing.ours, timing.peer) =
-        wall_times(ours, peer, device_, workload.is_latency ? calls_per_round : 1);
+        wall_times(ours, peer, device_, workload.is_latency ? calls_per_round : rotation);
   } else {
     timing.peer = time(workload, peer);
   }

@@ -17,12 +17,6 @@ std::vector<int> pooled_dims(const Task& task) {
   return dims;
 }
 
-double window_taps(const Task& task) {
-  double taps = 1;
-  for (const Line& line : task.lines) taps *= static_cast<double>(line.most_taps());
-  return taps;
-}
-
 /// The fewest elements that these dimensions have at any step.
 int64_t fewest(std::span<const Line> lines) {
   int64_t elements = 1;
@@ -104,11 +98,11 @@ class Builder {
  private:
   void pool(int dim, Method method) {
     // A sum may be off by the square root of its terms, in epsilons. The steps share that.
-    const double share = std::sqrt(window_taps(task_)) / static_cast<double>(dims_.size());
+    const double share = std::sqrt(task_.taps()) / static_cast<double>(dims_.size());
     const double taps = static_cast<double>(task_.lines[dim].most_taps());
-    const double chain =
-        method == Method::stream ? taps_at_once + std::ceil(taps / taps_at_once) : taps;
-    const bool too_long = task_.merge == Merge::sum && !fits_f32(chain, share);
+    const double chain = method == Method::stream ? taps / 2 + 1 : taps;
+    const bool too_long =
+        task_.merge == Merge::sum && targets_.front().real == DType::f32 && !fits_f32(chain, share);
     steps_.push_back({Step::pool, dim, method, too_long ? Merge::long_sum : task_.merge});
   }
 
@@ -124,14 +118,17 @@ class Builder {
   Method method_for(int dim) const {
     const Line& line = task_.lines[dim];
     if (should_slide(line, task_.merge)) return Method::slide;
-    const bool long_run = run_after(task_, dim) > most_unroll * targets_.front().lanes;
-    return steps_.empty() && long_run && line.most_taps() > 16 ? Method::stream : Method::fold;
+    // Short runs of overlapping windows are better merged side by side, in registers.
+    const int64_t run = run_after(task_, dim);
+    const bool suits_run = run > most_unroll * targets_.front().lanes ||
+                           (fitting(targets_, run).lanes > 1 && line.overlap() < 1.5);
+    return steps_.empty() && suits_run && line.most_taps() > 16 ? Method::stream : Method::fold;
   }
 
   std::optional<Job> finish(std::string name) {
     const auto pools = [](const Step& step) { return step.kind == Step::pool; };
     if (!divided_) std::find_if(steps_.rbegin(), steps_.rend(), pools)->divides = true;
-    if (task_.factor != 0) steps_.push_back({Step::blend});
+    if (task_.factor != 0 || task_.exit.kind != Conversion::none) steps_.push_back({Step::leave});
     if (std::ranges::count(steps_, Method::slide, &Step::method) > 0) name += "_slide";
     if (std::ranges::count(steps_, Method::stream, &Step::method) > 0) name += "_stream";
     Job job{task_, targets_, std::move(name), steps_};

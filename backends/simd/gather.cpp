@@ -17,15 +17,17 @@ struct Lines {
         inner(op.inner()),
         per_element(op.index_per_element) {}
 
-  /// Calls `visit(in y, in x or -1, count)` for runs of the lanes `begin` to `end` in one row of y.
-  void each_run(const int64_t* indices, int64_t row, int64_t begin, int64_t end,
+  /// Calls `visit(in y, in x or -1, count)` for runs of the lanes `begin` to `end` in row `i` of
+  /// one block of y.
+  void each_run(const int64_t* indices, int64_t block, int64_t i, int64_t begin, int64_t end,
                 const auto& visit) const {
-    for (int64_t lane = begin; lane < end; lane = per_element ? lane + 1 : end) {
-      const int64_t index = indices[per_element ? row * inner + lane : row % count];
-      visit(row * inner + lane,
-            index >= 0 && index < length ? (row / count * length + index) * inner + lane : -1,
-            per_element ? 1 : end - lane);
-    }
+    const int64_t row = (block * count + i) * inner;
+    const auto take = [&](int64_t index, int64_t lane, int64_t lanes) {
+      const bool is_inside = index >= 0 && index < length;
+      visit(row + lane, is_inside ? (block * length + index) * inner + lane : -1, lanes);
+    };
+    if (!per_element) return take(indices[i], begin, end - begin);
+    for (int64_t lane = begin; lane < end; ++lane) take(indices[row + lane], lane, 1);
   }
 
   int64_t outer, length, count, inner;
@@ -36,17 +38,20 @@ template <class T>
 void gather(const Lines& lines, const Buffers& buffers) {
   const auto* x = static_cast<const T*>(buffers.in[0]);
   auto* y = static_cast<T*>(buffers.out[0]);
-#pragma omp parallel for if (lines.outer * lines.count * lines.inner > fewest_for_threads)
-  for (int64_t row = 0; row < lines.outer * lines.count; ++row) {
-    lines.each_run(static_cast<const int64_t*>(buffers.in[1]), row, 0, lines.inner,
-                   [&](int64_t to, int64_t from, int64_t count) {
-                     if (from < 0)
-                       std::fill_n(y + to, count, T{});
-                     else if (count == 1)
-                       y[to] = x[from];
-                     else
-                       std::copy_n(x + from, count, y + to);
-                   });
+  const bool is_large = lines.outer * lines.count * lines.inner > fewest_for_threads;
+#pragma omp parallel for collapse(2) firstprivate(lines) if (is_large)
+  for (int64_t block = 0; block < lines.outer; ++block) {
+    for (int64_t i = 0; i < lines.count; ++i) {
+      lines.each_run(static_cast<const int64_t*>(buffers.in[1]), block, i, 0, lines.inner,
+                     [&](int64_t to, int64_t from, int64_t count) {
+                       if (from < 0)
+                         std::fill_n(y + to, count, T{});
+                       else if (count == 1)
+                         y[to] = x[from];
+                       else
+                         std::copy_n(x + from, count, y + to);
+                     });
+    }
   }
 }
 
@@ -55,16 +60,19 @@ void scatter(const Lines& lines, const Buffers& buffers) {
   const auto* dy = static_cast<const T*>(buffers.in[0]);
   auto* dx = static_cast<T*>(buffers.out[0]);
   const int64_t strips = ceil_div(lines.inner, lanes_each);
-#pragma omp parallel for if (lines.outer * (lines.count + lines.length) * lines.inner > \
-                                 fewest_for_threads)
+  const bool is_large =
+      lines.outer * (lines.count + lines.length) * lines.inner > fewest_for_threads;
+#pragma omp parallel for firstprivate(lines) if (is_large)
   for (int64_t job = 0; job < lines.outer * strips; ++job) {
     const int64_t outer = job / strips;
     const int64_t begin = job % strips * lanes_each;
     const int64_t end = std::min(begin + lanes_each, lines.inner);
-    for (int64_t row = outer * lines.length; row < (outer + 1) * lines.length; ++row)
-      std::fill(dx + row * lines.inner + begin, dx + row * lines.inner + end, T{});
-    for (int64_t row = outer * lines.count; row < (outer + 1) * lines.count; ++row) {
-      lines.each_run(static_cast<const int64_t*>(buffers.in[1]), row, begin, end,
+    T* block = dx + outer * lines.length * lines.inner;
+    if (strips == 1) std::fill_n(block, lines.length * lines.inner, T{});
+    for (int64_t row = 0; strips > 1 && row < lines.length; ++row)
+      std::fill(block + row * lines.inner + begin, block + row * lines.inner + end, T{});
+    for (int64_t row = 0; row < lines.count; ++row) {
+      lines.each_run(static_cast<const int64_t*>(buffers.in[1]), outer, row, begin, end,
                      [&](int64_t from, int64_t to, int64_t count) {
                        for (int64_t i = 0; to >= 0 && i < count; ++i) {
                          if constexpr (Adds)

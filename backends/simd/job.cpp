@@ -1,5 +1,7 @@
 #include "backends/simd/job.hpp"
 
+#include <atomic>
+
 #include "backends/simd/view.hpp"
 
 namespace tarn::simd {
@@ -24,7 +26,7 @@ class Worker {
  public:
   Worker(const Job& job, std::byte* scratch) : job_(job), task_(job.task), scratch_(scratch) {}
 
-  void run(Range tiles, const View& source, const View& target) {
+  bool run(Range tiles, const View& source, const View& target) {
     Extents begin{};
     int64_t rest = tiles.begin;
     for (int dim = inner_dim; dim >= 0; --dim) {
@@ -36,13 +38,15 @@ class Worker {
       for (int dim = 0; dim <= inner_dim; ++dim)
         move_to(dim, {begin[dim], std::min(begin[dim] + job_.tile[dim], target.extents[dim])});
       look_ahead(begin, source, target);
-      run_steps(source.slice(tables_, &Table::sources), target.slice(tables_, &Table::targets));
+      const View from = entered(source.slice(tables_, &Table::sources));
+      if (!run_steps(from, target.slice(tables_, &Table::targets))) return false;
       for (int dim = inner_dim; dim >= 0; --dim) {
         begin[dim] += job_.tile[dim];
         if (begin[dim] < target.extents[dim]) break;
         begin[dim] = 0;
       }
     }
+    return true;
   }
 
  private:
@@ -92,14 +96,27 @@ class Worker {
   View intermediate(std::size_t i, const View& from) const {
     const Step& step = job_.steps[i];
     Extents extents = from.extents;
-    Cells cells{{scratch_ + job_.workspace.values[i % 2], DType::f32}};
+    Cells cells{{scratch_ + job_.workspace.values[i % 2], job_.real()}};
     if (step.kind == Step::pool) extents[step.dim] = length(tables_[step.dim].targets);
     if (step.merge == Merge::argmax || from.cells.winners.data != nullptr)
       cells.winners = {scratch_ + job_.workspace.winners[i % 2], DType::i32};
     return {cells, extents, step.kind == Step::rotate ? step.dim : from.rotation};
   }
 
-  void run_steps(View from, const View& target) const {
+  /// The sources in a form that steps can take.
+  View entered(const View& from) const {
+    if (task_.entry.kind == Conversion::none) return from;
+    const View to({{scratch_ + job_.workspace.entered, job_.real()}}, from.extents);
+    if (product(to.extents) == 0) return to;
+    Nest nest(from, to);
+    const int64_t run = nest.take_run();
+    nest.each([&](int64_t source, int64_t target) {
+      moves_.convert(task_.entry, from.cells.values + source, {}, to.cells.values + target, run, 0);
+    });
+    return to;
+  }
+
+  bool run_steps(View from, const View& target) const {
     const std::size_t last = job_.steps.size() - 1;
     for (std::size_t i = 0; i <= last; ++i) {
       const Step& step = job_.steps[i];
@@ -108,8 +125,8 @@ class Worker {
         // Every window of this tile lies in the padding of a later step.
       } else if (step.kind == Step::rotate) {
         rotate(from, to);
-      } else if (step.kind == Step::blend) {
-        blend(from, to);
+      } else if (step.kind == Step::leave) {
+        if (!leave(from, to)) return false;
       } else {
         pool(step, from, to, step.divides ? task_.divisor : 1);
       }
@@ -119,13 +136,14 @@ class Worker {
       target.cells.winners.dtype == DType::i32 ? make_indices<std::int32_t>(target)
                                                : make_indices<int64_t>(target);
     }
+    return true;
   }
 
   void rotate(const View& from, const View& to) const {
     Nest nest(from, to);
     const Loop columns = nest.take([](const Loop& loop) { return loop.from == 1; });
     const Loop rows = nest.take([](const Loop& loop) { return loop.to == 1; });
-    const auto transpose = job_.targets.front().transpose;
+    const auto transpose = moves_.transpose;
     nest.each([&](int64_t source, int64_t target) {
       transpose(from.cells.values + source, to.cells.values + target, rows, columns, ahead_);
       if (from.cells.winners.data != nullptr)
@@ -133,16 +151,25 @@ class Worker {
     });
   }
 
-  void blend(const View& from, const View& to) const {
+  bool leave(const View& from, const View& to) const {
     Nest nest(from, to);
     const int64_t run = nest.take_run();
+    bool is_in_range = true;
     nest.each([&](int64_t source, int64_t target) {
-      job_.targets.front().blend(from.cells.values + source, to.cells.values + target, run,
-                                 task_.factor);
+      const Cells results = from.cells + source;
+      const Cells place = to.cells + target;
+      if (task_.exit.kind == Conversion::none)
+        return moves_.blend(results.values, place.values, run, task_.factor);
+      const bool has_winners = results.winners.data != nullptr;
+      if (has_winners) moves_.transpose(results.winners, place.winners, {run, 1, 1}, {}, ahead_);
+      is_in_range &=
+          moves_.convert(task_.exit, results.values, has_winners ? Array{} : place.winners,
+                         place.values, run, task_.factor);
     });
+    return is_in_range;
   }
 
-  void pool(const Step& step, const View& from, const View& to, float divisor) const {
+  void pool(const Step& step, const View& from, const View& to, double divisor) const {
     const bool divides = step.kind == Step::divide;
     const Line& line = task_.lines[step.dim];
     Nest nest(from, to, step.dim);
@@ -162,7 +189,7 @@ class Worker {
               .ahead = &ahead_};
     // A run too short for any vector goes to the widest kernels, which can look for longer ones.
     const Kernels& fits = fitting(job_.targets, run);
-    const bool needs_run = step.method == Method::slide;
+    const bool needs_run = step.method == Method::slide || step.method == Method::stream;
     const Kernels& kernels = fits.lanes > 1 || needs_run ? fits : job_.targets.front();
     nest.each([&](int64_t source, int64_t target) {
       pass.from = from.cells + source;
@@ -199,6 +226,7 @@ class Worker {
 
   const Job& job_;
   const Task& task_;
+  const Moves& moves_ = *job_.targets.front().moves;
   std::byte* scratch_;
   std::array<Table, 5> tables_{};
   std::array<Table, 5> divisors_{};
@@ -208,24 +236,14 @@ class Worker {
 
 }  // namespace
 
-Extents Task::sources() const {
-  Extents extents{};
-  std::ranges::transform(lines, extents.begin(), &Line::sources);
-  return extents;
-}
-
-Extents Task::targets() const {
-  Extents extents{};
-  std::ranges::transform(lines, extents.begin(), &Line::targets);
-  return extents;
-}
-
-void Job::run(const Cells& from, const Cells& to, void* scratch) const {
+bool Job::run(const Cells& from, const Cells& to, void* scratch) const {
   const View source(from, task.sources());
   const View target(to, task.targets());
+  std::atomic<bool> is_complete = true;
   team.run(scratch, [&](Range tiles, std::byte* memory) {
-    Worker(*this, memory).run(tiles, source, target);
+    if (!Worker(*this, memory).run(tiles, source, target)) is_complete = false;
   });
+  return is_complete;
 }
 
 }  // namespace tarn::simd

@@ -6,41 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "backends/simd/kernels.hpp"
+#include "backends/simd/task.hpp"
 #include "backends/simd/threads.hpp"
 
 namespace tarn::simd {
-
-/// A number for each dimension of `[outer][depth][height][width][inner]`.
-using Extents = std::array<int64_t, 5>;
-inline constexpr int outer_dim = 0;
-inline constexpr int width_dim = 3;
-inline constexpr int inner_dim = 4;
-
-inline int64_t product(std::span<const int64_t> extents) {
-  int64_t all = 1;
-  for (const int64_t extent : extents) all *= extent;
-  return all;
-}
-
-/// What to compute.
-struct Task {
-  /// One for each dimension; the outer and the inner one change nothing.
-  std::array<Line, 5> lines;
-  Merge merge = Merge::sum;
-  /// For argmax: what a tap along each dimension adds to a position.
-  Extents weights{};
-  /// Whether the source has positions already.
-  bool ranked = false;
-  /// For argmax: if not zero, positions become indices into a plane with these pitches.
-  Extents index_pitches{};
-  /// The part of an average's divisor that is the same for every window.
-  float divisor = 1;
-  float factor = 0;
-
-  Extents sources() const;
-  Extents targets() const;
-};
 
 struct Step {
   enum Kind : std::uint8_t {
@@ -50,8 +19,8 @@ struct Step {
     divide,
     /// Makes `dim` the outermost in memory, and those before it the innermost.
     rotate,
-    /// Adds the result to `factor` times the target.
-    blend,
+    /// Converts the result for its `exit`, and adds it to `factor` times the target.
+    leave,
   };
 
   Kind kind = pool;
@@ -64,6 +33,7 @@ struct Step {
 
 /// Where a thread keeps things in its scratch.
 struct Workspace {
+  int64_t entered = 0;
   std::array<int64_t, 2> values{};
   std::array<int64_t, 2> winners{};
   Extents segments{};
@@ -92,7 +62,25 @@ struct Job {
   Workspace workspace{};
   Team team{};
 
-  void run(const Cells& from, const Cells& to, void* scratch) const;
+  /// The type of the values in scratch.
+  DType real() const { return targets.front().real; }
+
+  /// An exit that needs another tensor finds it in the place of the target's winners. Returns false
+  /// if the exit does, and the target is then incomplete.
+  bool run(const Cells& from, const Cells& to, void* scratch) const;
+};
+
+/// A task as one job, or as two of which the first pools pieces of its windows.
+struct Jobs {
+  /// Nothing if even one window needs too much scratch.
+  static std::optional<Jobs> of(const Task& given, Targets targets);
+
+  std::string name() const;
+  int64_t scratch_bytes() const;
+  bool run(const Cells& from, const Cells& to, void* scratch) const;
+
+  std::optional<Job> pieces;
+  Job last;
 };
 
 /// Picks the steps and the tile, or nothing if even one window needs too much scratch.

@@ -64,9 +64,6 @@ struct Lookahead {
   }
 };
 
-/// `stream` merges this many taps among themselves, and then into the window's result.
-inline constexpr int64_t taps_at_once = 8;
-
 enum class Merge : std::uint8_t {
   sum,
   /// In double precision, for windows too long to sum in f32 within the error bound.
@@ -109,7 +106,7 @@ struct Pass {
   int64_t period = 1;
   std::uint32_t weight = 1;
   /// On top of each segment's own.
-  float divisor = 1;
+  double divisor = 1;
   void* scratch = nullptr;
   Lookahead* ahead = nullptr;
 };
@@ -117,26 +114,28 @@ struct Pass {
 /// How many vectors a kernel works on at once, to hide latency and share loop overhead.
 inline constexpr int64_t most_unroll = 4;
 /// No lane of a partial result takes more room.
-using WidestPartial = double;
+inline constexpr int64_t widest_partial_bytes = 16;
 
+struct Moves;
 struct Stencil;
 
 struct Kernels {
   const char* name;
+  /// The type of the lanes, f32 or f64.
+  DType real;
   int64_t lanes;
   void (*pool)(Method, Merge, const Pass&);
   /// Null for the portable target.
   void (*apply)(const Stencil&, const Cells& from, const Cells& to, Range tiles);
-  /// Element `(r, c)` goes from `r * rows.from + c` to `c * columns.to + r`.
-  void (*transpose)(Array from, Array to, Loop rows, Loop columns, Lookahead&);
-  /// to = factor * to + from; with `factor` 0, `to` is not read.
-  void (*blend)(Array from, Array to, int64_t count, float factor);
+  const Moves* moves;
 };
 
 /// Instruction sets from the widest down to the portable one, which has one lane.
 using Targets = std::span<const Kernels>;
 
-/// The ones that this processor runs.
+/// The ones that this processor runs, in one family. Where that `TakesMinima`, the merges `max` and
+/// `argmax` find minima, and there are no sums.
+template <class Real = float, bool TakesMinima = false>
 Targets supported_targets();
 
 /// The widest that fits a run.

@@ -37,7 +37,7 @@ Segment segment_at(const Line& line, int64_t target) {
                               : windows_holding(line.axis, target);
   const Window window = line.axis.window(target);
   const int64_t cells = line.count == Line::padded_cells ? window.padded_count : window.count;
-  const float divisor = line.count == Line::nothing || cells == 0 ? 1 : static_cast<float>(cells);
+  const double divisor = line.count == Line::nothing || cells == 0 ? 1 : static_cast<double>(cells);
   if (line.flow == Line::in_place)
     return {.target = target, .source = target, .taps = 1, .divisor = divisor};
   return {.target = target, .source = window.first, .taps = window.count, .divisor = divisor};

@@ -14,7 +14,7 @@ struct Segment {
   int64_t source = 0;
   int64_t advance = 0;
   int64_t taps = 0;
-  float divisor = 1;
+  double divisor = 1;
 };
 
 /// The windows of a run of targets. Segments count from the start of `targets` and of `sources`.

@@ -1,113 +1,96 @@
 #include "backends/simd/scatter.hpp"
 
-#include <limits>
+#include "backends/simd/moves.hpp"
+#include "backends/simd/scatter_windows.hpp"
 
 namespace tarn::simd {
 namespace {
 
-/// A place before every tile, for what gets no gradient. A few of them add up without overflow.
-constexpr int64_t nowhere = std::numeric_limits<int64_t>::min() / 8;
 /// Gradients are added this many at a time.
 constexpr int group = 8;
 
-/// Some windows along one axis.
-struct Windows {
-  /// The sums from the start of the plane to each one's first cell.
-  int64_t* origins;
-  int64_t* taps;
-  Range outputs{};
+/// The part of dx that a thread works on: some cells of some planes, and some channels of those.
+struct Tile {
+  Range planes;
+  Range cells;
+  Range channels;
+};
 
-  void move_to(Range range, const Axis& axis, int64_t pitch, int64_t copies) {
-    if (same(range, outputs)) return;
-    outputs = range;
-    const int64_t count = length(range);
-    const int64_t step = axis.stride;
-    const int64_t first = range.begin * step - axis.before;
-    const Range interior = clamped(Line{axis}.interior(), range);
-    const auto set = [&](int64_t i, int64_t origin) {
-      for (int64_t copy = 0; copy < copies; ++copy) origins[i * copies + copy] = origin + copy;
-    };
-    std::fill_n(taps, count, axis.kernel);
-    for (int64_t i = interior.begin - range.begin; i < interior.end - range.begin; ++i)
-      set(i, (first + i * step) * pitch);
-    for (const Range edge : {Range{range.begin, interior.begin}, Range{interior.end, range.end}}) {
-      for (int64_t output = edge.begin; output < edge.end; ++output) {
-        const Window window = axis.window(output);
-        set(output - range.begin, window.count == 0 ? nowhere : window.first * pitch);
-        taps[output - range.begin] = window.count;
-      }
+Tile tile_at(const Scatter& plan, int64_t number) {
+  const auto next = [&](int64_t whole, int64_t part) {
+    const int64_t parts = ceil_div(whole, part);
+    const int64_t begin = std::exchange(number, number / parts) % parts * part;
+    return Range{begin, std::min(begin + part, whole)};
+  };
+  const Range channels = next(plan.inner, plan.tile_channels);
+  const Range cells = next(plan.cells, plan.tile_cells);
+  return {next(plan.outer, plan.tile_planes), cells, channels};
+}
+
+/// Along each axis, the outputs whose windows may reach some `cells` of a plane.
+std::array<Range, 3> outputs_over(const Scatter& plan, Range cells) {
+  std::array<Range, 3> outputs{};
+  for (int i = 0; i < 3; ++i) {
+    const Axis& axis = plan.pool.pooling.axes[i];
+    const int64_t pitch = plan.code.pitches[i];
+    const int64_t first = cells.begin / pitch;
+    const int64_t last = (cells.end - 1) / pitch;
+    outputs[i] = {axis.covering(first).begin, axis.covering(last).end};
+    cells = first == last ? Range{cells.begin - first * pitch, cells.end - first * pitch}
+                          : Range{0, pitch};
+  }
+  return outputs;
+}
+
+/// Calls `visit(outputs)` for short runs of the outputs over a tile, counted from its first plane.
+void each_batch(const Scatter& plan, const Tile& tile, const auto& visit) {
+  const auto in_batches = [&](Range run) {
+    for (; run.begin < run.end; run.begin += plan.batch_windows)
+      visit(Range{run.begin, std::min(run.begin + plan.batch_windows, run.end)});
+  };
+  const Pooling& pooling = plan.pool.pooling;
+  if (length(tile.cells) == plan.cells)
+    return in_batches({0, length(tile.planes) * pooling.output_cells()});
+
+  const auto [depths, heights, widths] = outputs_over(plan, tile.cells);
+  Range run{};
+  for (int64_t d = depths.begin; d < depths.end; ++d) {
+    for (int64_t h = heights.begin; h < heights.end; ++h) {
+      const int64_t row = (d * pooling.axes[1].output + h) * pooling.axes[2].output;
+      if (row + widths.begin != run.end) in_batches(std::exchange(run, {row + widths.begin, 0}));
+      run.end = row + widths.end;
     }
   }
-};
+  in_batches(run);
+}
 
-/// A winner that the caller holds: an offset in the plane, which may be anything.
-template <class Integer>
-struct Index {
-  Integer cell;
-};
+/// Calls `visit(cell, elements)` for each run of adjacent elements in a tile's channels.
+void each_run(const Scatter& plan, const Tile& tile, Range cells, const auto& visit) {
+  const int64_t channels = length(tile.channels);
+  if (channels == plan.inner) return visit(cells.begin, length(cells) * channels);
+  for (int64_t cell = cells.begin; cell < cells.end; ++cell) visit(cell, channels);
+}
 
-/// Collects windows whose gradients are adjacent into batches, and adds each batch in a flat loop.
-template <class Sum, class Winner>
-class Worker {
+/// A tile's sums of gradients, in dx itself or in scratch. Cells count from the tile's first.
+template <class Sum>
+class Sums {
  public:
-  Worker(const Scatter& plan, const Buffers& buffers, std::byte* scratch)
-      : plan_(plan), buffers_(buffers), scratch_(scratch) {
-    for (int i = 0; i < 3; ++i)
-      windows_[i] = {in_scratch<int64_t>(plan.axis_origins_at[i]),
-                     in_scratch<int64_t>(plan.axis_taps_at[i])};
-  }
-
-  void run(int64_t tile) {
-    const auto next = [&](int64_t whole, int64_t part) {
-      const int64_t parts = ceil_div(whole, part);
-      const int64_t begin = std::exchange(tile, tile / parts) % parts * part;
-      return Range{begin, std::min(begin + part, whole)};
-    };
-    channels_ = next(plan_.inner, plan_.tile_channels);
-    cells_ = next(plan_.cells, plan_.tile_cells);
-    planes_ = next(plan_.outer, plan_.tile_planes);
-    const int64_t first_cell = planes_.begin * plan_.cells + cells_.begin;
-    dx_ = Array{buffers_.out[0], plan_.pool.x.dtype} + (first_cell * plan_.inner + channels_.begin);
-    sums_ = static_cast<Sum*>(plan_.in_place ? dx_.data : scratch_);
-    started_ = 0;
-
-    // Tiles of small planes all have one and the same batch.
-    if (plan_.tile_cells < plan_.cells ||
-        !same(batch_, {0, length(planes_) * plan_.pool.pooling.output_cells()})) {
-      batch_ = {};
-      reach_ = 0;
-      collect(0, reaching_outputs());
-    }
-    add_batch();
-    start_sums(tile_cells());
-    if (plan_.in_place) return;
-    each_run({0, tile_cells()}, [&](int64_t cell, int64_t count) {
-      plan_.kernels->blend({sums_ + cell * plan_.pitch, plan_.sum_dtype}, dx_ + cell * plan_.inner,
-                           count, plan_.factor);
-    });
-  }
-
- private:
-  template <class T>
-  T* in_scratch(int64_t offset) const {
-    return reinterpret_cast<T*>(scratch_ + offset);
-  }
-
-  int64_t tile_cells() const { return length(planes_) * length(cells_); }
-
-  /// Calls `visit(cell, elements)` for each run of adjacent elements in this tile's channels.
-  void each_run(Range cells, auto visit) const {
-    if (length(channels_) == plan_.inner) return visit(cells.begin, length(cells) * plan_.inner);
-    for (int64_t cell = cells.begin; cell < cells.end; ++cell) visit(cell, length(channels_));
-  }
+  Sums(const Scatter& plan, const Tile& tile, void* dx, std::byte* scratch)
+      : plan_(plan),
+        tile_(tile),
+        cells_(length(tile.planes) * length(tile.cells)),
+        dx_(Array{dx, plan.pool.x.dtype} +
+            ((tile.planes.begin * plan.cells + tile.cells.begin) * plan.inner +
+             tile.channels.begin)),
+        sums_(static_cast<Sum*>(plan.in_place ? dx_.data : scratch)) {}
 
   /// Sums start just before they are needed, so that they are still in cache then.
-  void start_sums(int64_t end) {
-    end = std::min(end, tile_cells());
-    if (end <= started_) return;
-    const float factor = plan_.in_place ? plan_.factor : 0;
-    each_run({std::exchange(started_, end), end}, [&](int64_t cell, int64_t count) {
-      const std::span sums(sums_ + cell * plan_.pitch, count);
+  void start_before(int64_t cell) {
+    const Range fresh = clamped({started_, cell}, {started_, cells_});
+    started_ = fresh.end;
+    const auto factor = static_cast<Sum>(plan_.in_place ? plan_.factor : 0);
+    each_run(plan_, tile_, fresh, [&](int64_t first, int64_t count) {
+      const std::span sums(sums_ + first * plan_.pitch, count);
       if (factor == 0) {
         std::ranges::fill(sums, Sum{});
       } else if (factor != 1) {
@@ -116,116 +99,14 @@ class Worker {
     });
   }
 
-  std::array<Range, 3> reaching_outputs() const {
-    std::array<Range, 3> outputs{};
-    Range part = cells_;
-    for (int i = 0; i < 3; ++i) {
-      const Axis& axis = plan_.pool.pooling.axes[i];
-      const int64_t pitch = plan_.code.pitches[i];
-      const int64_t first = part.begin / pitch;
-      const int64_t last = (part.end - 1) / pitch;
-      outputs[i] = {axis.covering(first).begin, axis.covering(last).end};
-      part = first == last ? Range{part.begin - first * pitch, part.end - first * pitch}
-                           : Range{0, pitch};
-    }
-    return outputs;
-  }
-
-  void collect(int axis, const std::array<Range, 3>& outputs) {
-    if (axis == 3) {
-      for (int64_t plane = 0; plane < length(planes_); ++plane) {
-        for (int64_t d = 0; d < length(windows_[0].outputs); ++d) {
-          for (int64_t h = 0; h < length(windows_[1].outputs); ++h) collect_row(plane, d, h);
-        }
-      }
-      return;
-    }
-    const int64_t part = plan_.axis_windows[axis];
-    for (int64_t i = outputs[axis].begin; i < outputs[axis].end; i += part) {
-      windows_[axis].move_to({i, std::min(i + part, outputs[axis].end)},
-                             plan_.pool.pooling.axes[axis], plan_.code.pitches[axis] * plan_.pitch,
-                             axis == 2 ? plan_.copies : 1);
-      collect(axis + 1, outputs);
-    }
-  }
-
-  void collect_row(int64_t plane, int64_t d, int64_t h) {
-    const auto& axes = plan_.pool.pooling.axes;
-    const auto& [depths, heights, widths] = windows_;
-    const int64_t slice = plane * axes[0].output + depths.outputs.begin + d;
-    const int64_t row = slice * axes[1].output + heights.outputs.begin + h;
-    const int64_t output = row * axes[2].output + widths.outputs.begin;
-    const int64_t count = length(widths.outputs);
-    if (output != batch_.end || length(batch_) + count > plan_.batch_windows) {
-      add_batch();
-      batch_ = {output, output};
-    }
-
-    const int64_t in_plane = depths.origins[d] + heights.origins[h];
-    const int64_t in_tile = in_plane + (plane * plan_.cells - cells_.begin) * plan_.pitch;
-    const std::span across(widths.origins, count * plan_.copies);
-    std::ranges::transform(across,
-                           in_scratch<int64_t>(plan_.origins_at) + length(batch_) * plan_.copies,
-                           [=](int64_t origin) { return in_tile + origin; });
-    if constexpr (!std::is_integral_v<Winner>) {
-      Box* boxes = in_scratch<Box>(plan_.boxes_at) + length(batch_);
-      for (int64_t w = 0; w < count; ++w) {
-        const int64_t first = in_plane + across[w];
-        boxes[w] = {plan_.pitch == 1 ? first : first / plan_.pitch,
-                    {depths.taps[d], heights.taps[h], widths.taps[w]}};
-      }
-    }
-    const WinnerCode& code = plan_.code;
-    const int64_t rows =
-        (depths.taps[d] - 1) * code.steps[0] + (heights.taps[h] - 1) * code.steps[1];
-    reach_ = std::max(reach_, in_tile + (rows + code.pitches[1]) * plan_.pitch);
-    batch_.end += count;
-  }
-
-  void add_batch() {
-    start_sums(reach_ / plan_.pitch);
-    const int64_t count = length(batch_);
-    const int64_t inner = plan_.inner;
-    const int64_t channels = length(channels_);
-    const int64_t outputs = plan_.pool.pooling.output_cells();
-    const int64_t at = (planes_.begin * outputs + batch_.begin) * inner + channels_.begin;
-    const Winner* winners = static_cast<const Winner*>(buffers_.in[1]) + at;
-    const Array dy = Array{const_cast<void*>(buffers_.in[0]), plan_.pool.x.dtype} + at;
-
-    const auto* gradients = static_cast<const float*>(dy.data);
-    int64_t gradient_pitch = inner;
-    if (dy.dtype != DType::f32) {
-      auto* widened = in_scratch<float>(plan_.gradients_at);
-      each_run({0, count}, [&](int64_t i, int64_t run) {
-        plan_.kernels->blend(dy + i * inner, {widened + i * channels}, run, 0);
-      });
-      gradients = widened;
-      gradient_pitch = channels;
-    }
-
-    // The next batch's gradients, and the part of dx that starts next.
-    const int64_t bytes = channels == inner ? size_of(dy.dtype) * group : 0;
-    Lookahead ahead{cursor_at(dy + count * inner, bytes),
-                    cursor_at(dx_ + started_ * inner,
-                              std::min<int64_t>(bytes * plan_.cells / outputs / 2, 64))};
-    const int64_t* origins = in_scratch<int64_t>(plan_.origins_at);
-    if (plan_.copies == inner) {
-      return add_run(count * inner, gradients, ahead,
-                     [&](int64_t i) { return origins[i] + distance(winners[i], i); });
-    }
-    for (int64_t i = 0; i < count; ++i, winners += inner, gradients += gradient_pitch) {
-      const int64_t origin = origins[i];
-      add_run(channels, gradients, ahead,
-              [&](int64_t channel) { return origin + channel + distance(winners[channel], i); });
-    }
-  }
+  Array unstarted_dx() const { return dx_ + started_ * plan_.inner; }
 
   /// Adds each gradient to the sum at `place(i)`, if that is in this tile.
-  [[gnu::always_inline]] void add_run(int64_t count, const float* gradients, Lookahead& ahead,
-                                      auto place) const {
+  [[gnu::always_inline]] void add(int64_t count, const auto* gradients, Lookahead& ahead,
+                                  auto place) const {
     Sum* sums = sums_;
-    const auto size = static_cast<std::uint64_t>(tile_cells() * plan_.pitch);
-    const auto add = [&](std::uint64_t sum, int64_t i) {
+    const auto size = static_cast<std::uint64_t>(cells_ * plan_.pitch);
+    const auto add_one = [&](std::uint64_t sum, int64_t i) {
       if (sum < size) [[likely]]
         sums[sum] += gradients[i];
     };
@@ -236,71 +117,138 @@ class Worker {
       // Some processors hold every load back until all earlier stores have their addresses.
       std::array<int64_t, group> places;
       for (int j = 0; j < group; ++j) places[j] = place(i + j);
-      for (int j = 0; j < group; ++j) add(places[j], i + j);
+      for (int j = 0; j < group; ++j) add_one(places[j], i + j);
     }
-    for (; i < count; ++i) add(place(i), i);
+    for (; i < count; ++i) add_one(place(i), i);
   }
 
-  /// The sums from the first cell of a window of the batch to its winner, or `nowhere`.
-  int64_t distance(Winner winner, int64_t window) const {
-    if constexpr (std::is_same_v<Winner, std::uint8_t>) {
-      return plan_.distances[winner];
-    } else if constexpr (std::is_same_v<Winner, std::uint32_t>) {
-      return winner * plan_.pitch;
-    } else {
-      const auto& [first, taps] = in_scratch<Box>(plan_.boxes_at)[window];
-      if (first < 0 || winner.cell < first) return nowhere;
-      int64_t rest = winner.cell - first;
-      for (int i = 0; i < 3; ++i) {
-        if (taps[i] == 1) continue;
-        const int64_t step = plan_.code.steps[i];
-        const int64_t tap = step == 1 ? rest : rest / step;
-        if (tap >= taps[i]) return nowhere;
-        rest -= tap * step;
-      }
-      return rest == 0 ? (winner.cell - first) * plan_.pitch : nowhere;
-    }
+  void finish() {
+    start_before(cells_);
+    if (plan_.in_place) return;
+    each_run(plan_, tile_, {0, cells_}, [&](int64_t cell, int64_t count) {
+      plan_.moves->blend({sums_ + cell * plan_.pitch, plan_.sum_dtype}, dx_ + cell * plan_.inner,
+                         count, plan_.factor);
+    });
   }
 
+ private:
   const Scatter& plan_;
-  const Buffers& buffers_;
-  std::byte* scratch_;
-  std::array<Windows, 3> windows_{};
-
-  Range planes_{};
-  Range cells_{};
-  Range channels_{};
+  Tile tile_;
+  int64_t cells_;
   Array dx_;
-  Sum* sums_ = nullptr;
-  /// How many of the tile's cells have sums.
+  Sum* sums_;
   int64_t started_ = 0;
-  /// The outputs of the batch, from the tile's first plane on, and the end of the sums they reach.
-  Range batch_{};
-  int64_t reach_ = 0;
 };
 
-template <class Sum, class Winner>
-void run_with(const Scatter& plan, const Buffers& buffers) {
-  plan.team.run(buffers.scratch, [&](Range tiles, std::byte* scratch) {
-    Worker<Sum, Winner> worker(plan, buffers, scratch);
-    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) worker.run(tile);
-  });
+/// A winner that the caller holds: an offset in the plane, which may be anything.
+template <class Integer>
+struct Index {
+  Integer cell;
+};
+
+// The sums from the first cell of a window to its winner, or `nowhere`.
+
+int64_t distance(const Scatter& plan, std::uint8_t winner, const Box* /*boxes*/, int64_t /*i*/) {
+  return plan.distances[winner];
 }
 
-template <class Sum>
-void run_with(const Scatter& plan, const Buffers& buffers) {
+int64_t distance(const Scatter& plan, std::uint32_t winner, const Box* /*boxes*/, int64_t /*i*/) {
+  return winner * plan.pitch;
+}
+
+template <class Integer>
+int64_t distance(const Scatter& plan, Index<Integer> winner, const Box* boxes, int64_t i) {
+  const auto& [first, taps] = boxes[i];
+  if (winner.cell < first) return nowhere;
+  int64_t rest = winner.cell - first;
+  for (int axis = 0; axis < 3; ++axis) {
+    if (taps[axis] == 1) continue;
+    const int64_t step = plan.code.steps[axis];
+    const int64_t tap = step == 1 ? rest : rest / step;
+    if (tap >= taps[axis]) return nowhere;
+    rest -= tap * step;
+  }
+  return rest == 0 ? (winner.cell - first) * plan.pitch : nowhere;
+}
+
+/// The gradients of a batch, and the elements from those of one window to the next's.
+template <class Real>
+struct Gradients {
+  const Real* values;
+  int64_t pitch;
+};
+
+template <class Real>
+Gradients<Real> widened(const Scatter& plan, const Tile& tile, Array dy, int64_t windows,
+                        std::byte* scratch) {
+  if (dy.dtype == dtype_of<Real>()) return {static_cast<const Real*>(dy.data), plan.inner};
+  auto* values = reinterpret_cast<Real*>(scratch + plan.gradients_at);
+  const int64_t channels = length(tile.channels);
+  each_run(plan, tile, {0, windows}, [&](int64_t i, int64_t count) {
+    plan.moves->blend(dy + i * plan.inner, {values + i * channels, dtype_of<Real>()}, count, 0);
+  });
+  return {values, channels};
+}
+
+/// Aims at the next batch's gradients, and at the part of dx that starts next.
+Lookahead lookahead(const Scatter& plan, const Tile& tile, Array next_dy, Array next_dx) {
+  const int64_t bytes = length(tile.channels) == plan.inner ? size_of(next_dy.dtype) * group : 0;
+  const int64_t dx_bytes = bytes * plan.cells / plan.pool.pooling.output_cells() / 2;
+  return {cursor_at(next_dy, bytes), cursor_at(next_dx, std::min<int64_t>(dx_bytes, 64))};
+}
+
+template <class Real, class Sum, class Winner>
+void scatter_tile(const Scatter& plan, const Tile& tile, const Buffers& buffers,
+                  WindowTable& windows, std::byte* scratch) {
+  Sums<Sum> sums(plan, tile, buffers.out[0], scratch);
+  const int64_t first_output = tile.planes.begin * plan.pool.pooling.output_cells();
+  const int64_t first_sum = tile.cells.begin * plan.pitch;
+  each_batch(plan, tile, [&](Range outputs) {
+    windows.move_to(outputs);
+    sums.start_before(windows.reach() - tile.cells.begin);
+
+    const int64_t count = length(outputs);
+    const int64_t first = (first_output + outputs.begin) * plan.inner + tile.channels.begin;
+    const Array dy = Array{const_cast<void*>(buffers.in[0]), plan.pool.x.dtype} + first;
+    const Gradients<Real> gradients = widened<Real>(plan, tile, dy, count, scratch);
+    const Winner* winners = static_cast<const Winner*>(buffers.in[1]) + first;
+    const int64_t* origins = windows.origins();
+    const Box* boxes = windows.boxes();
+    Lookahead ahead = lookahead(plan, tile, dy + count * plan.inner, sums.unstarted_dx());
+    if (plan.copies == plan.inner) {
+      return sums.add(count * plan.inner, gradients.values, ahead, [&](int64_t i) {
+        return origins[i] - first_sum + distance(plan, winners[i], boxes, i);
+      });
+    }
+    for (int64_t i = 0; i < count; ++i, winners += plan.inner) {
+      const int64_t origin = origins[i] - first_sum;
+      sums.add(length(tile.channels), gradients.values + i * gradients.pitch, ahead,
+               [&](int64_t c) { return origin + c + distance(plan, winners[c], boxes, i); });
+    }
+  });
+  sums.finish();
+}
+
+template <class Real, class Sum>
+auto tile_function(const Scatter& plan) {
   if (plan.pool.winners == Winners::indices_i32)
-    return run_with<Sum, Index<std::int32_t>>(plan, buffers);
-  if (plan.pool.winners == Winners::indices_i64)
-    return run_with<Sum, Index<int64_t>>(plan, buffers);
-  if (plan.code.dtype == DType::u8) return run_with<Sum, std::uint8_t>(plan, buffers);
-  run_with<Sum, std::uint32_t>(plan, buffers);
+    return scatter_tile<Real, Sum, Index<std::int32_t>>;
+  if (plan.pool.winners == Winners::indices_i64) return scatter_tile<Real, Sum, Index<int64_t>>;
+  return plan.code.dtype == DType::u8 ? scatter_tile<Real, Sum, std::uint8_t>
+                                      : scatter_tile<Real, Sum, std::uint32_t>;
 }
 
 }  // namespace
 
 void Scatter::run(const Buffers& buffers) const {
-  sum_dtype == DType::f32 ? run_with<float>(*this, buffers) : run_with<double>(*this, buffers);
+  const auto run_tile = pool.x.dtype == DType::f64 ? tile_function<double, double>(*this)
+                        : sum_dtype == DType::f64  ? tile_function<float, double>(*this)
+                                                   : tile_function<float, float>(*this);
+  team.run(buffers.scratch, [&](Range tiles, std::byte* scratch) {
+    WindowTable windows(*this, scratch);
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile)
+      run_tile(*this, tile_at(*this, tile), buffers, windows, scratch);
+  });
 }
 
 }  // namespace tarn::simd

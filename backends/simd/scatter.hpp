@@ -3,6 +3,8 @@
 // Max pooling backward adds each gradient to its winner, which costs the same for any window.
 // A tile of dx belongs to one thread, which visits the windows that reach it in a fixed order.
 
+#include <limits>
+
 #include "backends/simd/kernels.hpp"
 #include "backends/simd/threads.hpp"
 #include "backends/simd/winners.hpp"
@@ -21,8 +23,8 @@ struct Scatter {
   void run(const Buffers& buffers) const;
 
   Pool pool;
-  float factor;
-  const Kernels* kernels;
+  double factor;
+  const Moves* moves;
   WinnerCode code{pool};
   int64_t outer = pool.outer();
   int64_t inner = pool.inner();
@@ -40,15 +42,12 @@ struct Scatter {
   /// For each saved byte, the sums from a window's first cell to the winner.
   std::array<int64_t, 256> distances{};
 
-  /// How many windows along each axis are worked out at a time, and how many make a batch.
-  std::array<int64_t, 3> axis_windows{};
+  /// How many windows are worked out at a time.
   int64_t batch_windows = 1;
   /// The origins that a window has. With one for each channel, a batch is one flat run.
   int64_t copies = 1;
 
   /// Places in a thread's scratch, which starts with any sums.
-  std::array<int64_t, 3> axis_origins_at{};
-  std::array<int64_t, 3> axis_taps_at{};
   int64_t origins_at = 0;
   int64_t boxes_at = 0;
   int64_t gradients_at = 0;

@@ -15,11 +15,12 @@ constexpr int64_t few_tiles = 4;
 }  // namespace
 
 Scatter::Scatter(const PoolBackward& op, Targets targets)
-    : pool(op.forward), factor(static_cast<float>(op.factor)), kernels(targets.data()) {
+    : pool(op.forward), factor(op.factor), moves(targets.front().moves) {
   double terms = 1;
   for (const Axis& axis : pool.pooling.axes)
     terms *= static_cast<double>(Line{axis, Line::backward}.most_taps());
-  sum_dtype = fits_f32(terms, std::sqrt(terms)) ? DType::f32 : DType::f64;
+  sum_dtype =
+      pool.x.dtype != DType::f64 && fits_f32(terms, std::sqrt(terms)) ? DType::f32 : DType::f64;
   in_place = sum_dtype == pool.x.dtype;
   choose_tile();
   pitch = in_place ? inner : tile_channels;
@@ -65,16 +66,11 @@ int64_t Scatter::lay_out_scratch() {
   ScratchLayout layout;
   if (!in_place) layout.add<std::byte>(tile_planes * tile_cells * pitch * size_of(sum_dtype));
 
-  const int64_t windows = small_tile / tile_channels;
-  for (int i = 0; i < 3; ++i) {
-    axis_windows[i] = std::min(pool.pooling.axes[i].output, std::max<int64_t>(windows, 256));
-    axis_origins_at[i] = layout.add<int64_t>(axis_windows[i] * copies);
-    axis_taps_at[i] = layout.add<int64_t>(axis_windows[i]);
-  }
-  batch_windows = std::clamp(windows, axis_windows[2], tile_planes * pool.pooling.output_cells());
+  batch_windows =
+      std::clamp<int64_t>(small_tile / tile_channels, 1, tile_planes * pool.pooling.output_cells());
   origins_at = layout.add<int64_t>(batch_windows * copies);
   if (pool.winners != Winners::saved) boxes_at = layout.add<Box>(batch_windows);
-  if (pool.x.dtype != DType::f32) gradients_at = layout.add<float>(batch_windows * tile_channels);
+  if (size_of(pool.x.dtype) == 2) gradients_at = layout.add<float>(batch_windows * tile_channels);
   return layout.bytes;
 }
 

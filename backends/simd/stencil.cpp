@@ -11,6 +11,8 @@ using Side = Stencil::Side;
 /// Larger tables would crowd the data out of the cache.
 constexpr double most_table_entries = 1 << 17;
 constexpr double most_window_taps = 128;
+/// Times the count of a window, f32 still holds it exactly.
+constexpr double most_divisor = 1 << 16;
 constexpr int64_t tile_elements = 8192;
 
 bool sums_winners(const Task& task) {
@@ -23,15 +25,16 @@ bool fits_tables(const Task& task) {
   const auto entries = [&](int dim) {
     return taps(dim) * static_cast<double>(task.lines[dim].targets());
   };
-  const double window = taps(1) * taps(2) * taps(width_dim);
-  // Each row of a window is summed by itself.
+  const double window = task.taps();
+  // Each row of a window can be summed by itself.
   const double chain = sums_winners(task) ? window : taps(1) * taps(2) + taps(width_dim) - 1;
   const auto divides_sources = [](const Line& line) {
     return line.flow == Line::backward && line.count != Line::nothing;
   };
   const int64_t plane =
       std::max(product(task.sources()), product(task.targets())) / task.lines[outer_dim].sources();
-  return task.factor == 0 && plane < int64_t{1} << 30 && window <= most_window_taps &&
+  return task.factor == 0 && task.divisor <= most_divisor && plane < int64_t{1} << 30 &&
+         window <= most_window_taps &&
          entries(1) * entries(2) + entries(width_dim) <= most_table_entries &&
          (fits_f32(chain, std::sqrt(window)) ||
           (task.merge != Merge::sum && !sums_winners(task))) &&
@@ -47,8 +50,14 @@ Side side_of(const Task& task, int dim, int64_t pitch) {
   each_window(table, line.period(), [&](int64_t target, int64_t source, const Segment& segment) {
     const int64_t first = table.sources.begin + source;
     side.targets[target] = {static_cast<std::int32_t>(side.taps.size()),
-                            static_cast<std::int32_t>(segment.taps), segment.divisor,
+                            static_cast<std::int32_t>(segment.taps),
+                            static_cast<float>(segment.divisor),
                             static_cast<std::uint32_t>(first * task.index_pitches[dim])};
+    if (line.period() == 1) {
+      const int64_t before = target - segment.target;
+      side.targets[target].alike = static_cast<std::int32_t>(segment.targets - before);
+      side.targets[target].step = static_cast<std::int32_t>(segment.advance * pitch);
+    }
     for (int64_t t = 0; t < segment.taps; ++t) {
       const int64_t cell = first + t * line.dilation();
       // Going backward, the source is a window, and the target is one of its taps.
@@ -64,7 +73,6 @@ Side side_of(const Task& task, int dim, int64_t pitch) {
     for (Stencil::Tap& tap : std::span(side.taps).subspan(target.first_tap, target.tap_count)) {
       tap.is_fresh = tap.offset > newest;
       newest = std::max(newest, tap.offset);
-      if (tap.is_fresh && target.fresh.count++ == 0) target.fresh.offset = tap.offset;
     }
   }
   return side;
@@ -103,7 +111,7 @@ std::vector<std::int32_t> table_of(const Stencil& stencil, const Stencil::Chunk&
     const int64_t element = chunk.target + std::min<int64_t>(lane, chunk.count - 1);
     const Stencil::Target& column = stencil.columns.targets[element / stencil.channels];
     const auto taps = stencil.columns.taps_of(column);
-    table[lane] = stencil.merge == Merge::sum ? std::bit_cast<std::int32_t>(column.divisor)
+    table[lane] = stencil.merge == Merge::sum ? static_cast<std::int32_t>(column.divisor)
                                               : static_cast<std::int32_t>(column.origin);
     for (int64_t t = 0; t < stencil.chunk_taps; ++t) {
       std::int32_t& pick = table[(1 + 2 * t) * lanes + lane];
@@ -168,7 +176,8 @@ double work_of(const Stencil& stencil) {
   constexpr double storing = 6;
   const auto vectors = static_cast<double>(stencil.chunk_vectors);
   // Only AVX-512 picks from two vectors in one instruction.
-  const double picking = (vectors == 1 || lanes == 16 ? 1 : 3) * (stencil.sums_winners ? 2 : 1);
+  const double picking = (vectors == 1 || lanes * size_of(stencil.kernels->real) == 64 ? 1 : 3) *
+                         (stencil.sums_winners ? 2 : 1);
   const double across = static_cast<double>(stencil.chunk_taps) * (picking + merging);
   return static_cast<double>(stencil.chunks.size()) *
          (is_ordered ? row_taps * (vectors + across) + rows * storing
@@ -242,12 +251,13 @@ std::optional<Stencil> stencil_for(const Task& given, Targets targets) {
   Stencil stencil{.kernels = for_channels.lanes > 1 ? &for_channels : targets.data(),
                   .merge = sums_winners(task) ? Merge::sum : task.merge,
                   .sums_winners = sums_winners(task),
+                  .sums_rows_apart = !fits_f32(task.taps(), std::sqrt(task.taps())),
                   .planes = sources[outer_dim],
                   .channels = channels,
                   .source_plane = sources[1] * sources[2] * source_row,
                   .target_row = task.targets()[width_dim] * channels,
                   .rows = crossed(side_of(task, 1, sources[2] * source_row),
-                                  side_of(task, 2, source_row), task.divisor),
+                                  side_of(task, 2, source_row), static_cast<float>(task.divisor)),
                   .columns = side_of(task, width_dim, channels)};
   if (stencil.merge != Merge::sum &&
       (has_empty_window(stencil.rows) || has_empty_window(stencil.columns)))

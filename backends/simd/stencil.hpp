@@ -3,9 +3,11 @@
 // A stencil pools small windows in one pass, from tables that say where each target's taps lie. It
 // needs no scratch, and does next to no arithmetic on addresses.
 
+#include <optional>
 #include <vector>
 
-#include "backends/simd/job.hpp"
+#include "backends/simd/task.hpp"
+#include "backends/simd/threads.hpp"
 
 namespace tarn::simd {
 
@@ -15,14 +17,8 @@ struct Stencil {
     std::int32_t offset;
     /// Its share of a winner's position.
     std::uint32_t position;
-    /// Whether no earlier target has read it.
+    /// Whether no earlier target has read it, so that what follows it is worth prefetching.
     bool is_fresh = true;
-  };
-
-  /// A run of columns that no earlier target has read, which are worth prefetching.
-  struct Fresh {
-    std::int32_t offset = 0;
-    std::int32_t count = 0;
   };
 
   /// One row or one column of targets.
@@ -32,7 +28,9 @@ struct Stencil {
     float divisor = 1;
     /// Its share of the index of the window's first cell, if positions become indices.
     std::uint32_t origin = 0;
-    Fresh fresh{};
+    /// How many columns, from this one on, differ only in that their taps move by `step`.
+    std::int32_t alike = 1;
+    std::int32_t step = 0;
   };
 
   /// The rows of a plane, at all depths, or its columns.
@@ -65,6 +63,8 @@ struct Stencil {
   Merge merge;
   /// For the gradient of a maximum: a tap counts only where the source's winner has its position.
   bool sums_winners;
+  /// For a window that would make too long a chain of additions.
+  bool sums_rows_apart;
   int64_t planes;
   int64_t channels;
   /// In elements.

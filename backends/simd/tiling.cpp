@@ -43,11 +43,14 @@ Workspace lay_out(const Job& job, const Extents& tile) {
       partials = std::max(partials, product(std::span(extents).subspan(step.dim + 1)) + group);
     if (i + 1 < job.steps.size()) cells[i % 2] = std::max(cells[i % 2], product(extents));
   }
+  const int64_t real_bytes = size_of(job.real());
+  if (task.entry.kind != Conversion::none)
+    workspace.entered = layout.add<std::byte>(product(sources) * real_bytes);
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    workspace.values[i] = layout.add<float>(cells[i]);
+    workspace.values[i] = layout.add<std::byte>(cells[i] * real_bytes);
     if (task.merge == Merge::argmax) workspace.winners[i] = layout.add<std::uint32_t>(cells[i]);
   }
-  workspace.partials = layout.add<WidestPartial>(partials);
+  workspace.partials = layout.add<std::byte>(partials * widest_partial_bytes);
   for (int dim = 1; dim < inner_dim; ++dim)
     workspace.segments[dim] = layout.add<Segment>(task.lines[dim].most_segments(tile[dim]));
   workspace.bytes = layout.bytes;

@@ -32,7 +32,7 @@ void require_types(std::string_view role, std::span<const Tensor> tensors,
     const Tensor& tensor = tensors[i];
     const TensorType& type = types[i];
     require_usable(role, tensor, device);
-    if (has_opaque && type.dtype == DType::u8) require_aligned(role, tensor);
+    if (has_opaque && i > 0 && type.dtype == DType::u8) require_aligned(role, tensor);
     if (tensor.shape() != type.shape || tensor.dtype() != type.dtype ||
         !tensor.is_dense(type.format)) {
       throw InvalidArgument(fmt::format("{} {} is {} with strides {}, but must be a dense {}", role,

@@ -44,6 +44,12 @@ TEST_SUITE("graphs") {
     CHECK((x > 0).to_vector<bool>() == std::vector{true, false, true});
     CHECK((x > 0).sum().to_vector<int64_t>() == std::vector<int64_t>{2});
     CHECK(x.max().to_vector<int64_t>() == std::vector{odd});
+    const Tensor small = Tensor::from<std::int32_t>({6}, {5, 9, 7, 8, 6, 4}, device());
+    const Tensor largest =
+        formula([](const Tensor& a, const Tensor& b,
+                   const Tensor& c) { return maximum(maximum(-a, -b), -c); },
+                small.slice(0, 0, 2), small.slice(0, 2, 4), small.slice(0, 4, 6));
+    CHECK(largest.to_vector<int64_t>() == std::vector<int64_t>{-5, -4});
     CHECK((x / 2).dtype() == DType::f32);
     CHECK(Tensor::from({4}, {1, NAN, 9, NAN}, device()).argmax().to_vector<int64_t>() ==
           std::vector<int64_t>{1});

@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "backends/builtin.hpp"
 #include "backends/simd/backend.hpp"
 #include "support/testing.hpp"
 
@@ -17,7 +18,8 @@ std::vector<Device> open_each(const std::string& prefix, bool with_stencils) {
   std::vector<Device> opened;
   for (auto targets = simd::supported_targets(); !targets.empty(); targets = targets.subspan(1)) {
     const std::string name = prefix + targets.front().name;
-    register_backend(name, [=](int) { return simd::open_with(targets, with_stencils); });
+    register_backend(
+        name, [=](int) { return simd::open_with({targets, with_stencils, reference::open()}); });
     opened.emplace_back(name);
   }
   return opened;
@@ -128,8 +130,10 @@ void check_geometries(const std::vector<Geometry>& all, const std::vector<Device
     std::uint64_t seed = testing::sweep().seed;
     for (const auto& [design, shape, format, windows] : all) {
       const auto check = [&](Pool op) {
-        op.x.dtype =
-            std::array{DType::f32, DType::f16, DType::f32, DType::bf16, DType::f32}[++seed % 5];
+        using enum DType;
+        op.x.dtype = std::array{f32, f16, f64, f32, bf16, u8, f32, f64, i8, f32, f32}[++seed % 11];
+        if (op.pooling.kind == PoolKind::lp && !is_floating(op.x.dtype)) op.x.dtype = f32;
+        if (op.pooling.kind == PoolKind::max && seed % 3 == 0) op.pooling.kind = PoolKind::min;
         report += conformance::check_pool(device, op, seed);
       };
       Pool average = pool_of(PoolKind::average, shape, format, windows);
@@ -138,6 +142,9 @@ void check_geometries(const std::vector<Geometry>& all, const std::vector<Device
       check(average);
       average.pooling.count_include_pad = false;
       check(average);
+      Pool norm = pool_of(PoolKind::lp, shape, format, windows);
+      norm.pooling.p = std::array{1.0, 2.0, 2.5, 3.0}[seed % 4];
+      check(norm);
       for (const Winners winners :
            {Winners::none, Winners::saved, Winners::indices_i32, Winners::indices_i64})
         check(pool_of(PoolKind::max, shape, format, windows, winners));

@@ -20,6 +20,7 @@ namespace tarn::simd::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using Real = float;
 
 #include "backends/simd/vector/memory.hpp"
 
@@ -30,7 +31,7 @@ HWY_INLINE void each_vector(int64_t count, const auto& visit) {
   int64_t i = 0;
   HWY_UNROLL(2)
   for (; i + lanes <= count; i += lanes) visit(Floats(), i);
-  for (; i < count; ++i) visit(OneFloat(), i);
+  for (; i < count; ++i) visit(OneLane(), i);
 }
 
 template <Opcode Code, unsigned Scalars, class Stored = float>
@@ -105,7 +106,7 @@ HWY_INLINE float fold_row(const float* x, int64_t length, float start) {
   const Floats d;
   const auto merge = [](auto tag, auto a, auto b) HWY_ATTR { return compute<Code>(tag, a, b, b); };
   int64_t i = 0;
-  auto total = hn::Set(OneFloat(), start);
+  auto total = hn::Set(OneLane(), start);
   if (length >= lanes) {
     // Several chains hide the latency of each, and keep each sum short.
     Vector a = hn::Set(d, start), b = a, c = a, e = a;
@@ -120,9 +121,9 @@ HWY_INLINE float fold_row(const float* x, int64_t length, float start) {
     const Vector all = Code == Opcode::add       ? hn::SumOfLanes(d, a)
                        : Code == Opcode::maximum ? hn::MaxOfLanes(d, a)
                                                  : hn::MinOfLanes(d, a);
-    total = hn::Set(OneFloat(), hn::AllFalse(d, hn::IsNaN(a)) ? hn::GetLane(all) : NAN);
+    total = hn::Set(OneLane(), hn::AllFalse(d, hn::IsNaN(a)) ? hn::GetLane(all) : NAN);
   }
-  for (; i < length; ++i) total = merge(OneFloat(), total, hn::LoadU(OneFloat(), x + i));
+  for (; i < length; ++i) total = merge(OneLane(), total, hn::LoadU(OneLane(), x + i));
   return hn::GetLane(total);
 }
 

@@ -39,6 +39,21 @@ Instruction on_totals(const Instruction& reduction) {
   return {reduction.code, register_type(reduction.type) == DType::i64 ? DType::i64 : DType::f64};
 }
 
+/// Merges `count` values that f32 cannot hold, from `first` on.
+Number total_of(const Instruction& reduction, const void* values, int64_t first, int64_t count) {
+  // Every lookup checks the range of its indices like this.
+  const bool finds_extreme = reduction.code == Opcode::minimum || reduction.code == Opcode::maximum;
+  if (finds_extreme && register_type(reduction.type) == DType::i64 && count > 0) {
+    const std::span integers(static_cast<const int64_t*>(values) + first, count);
+    return {.integer = reduction.code == Opcode::minimum ? std::ranges::min(integers)
+                                                         : std::ranges::max(integers)};
+  }
+  Number total = neutral(reduction);
+  for (int64_t i = first; i < first + count; ++i)
+    total = evaluate(reduction, reduction.type, total, read(values, reduction.type, i));
+  return total;
+}
+
 /// What one thread knows of a value.
 struct Slot {
   void* values = nullptr;
@@ -183,13 +198,9 @@ class Machine {
     if (register_type(dtype) == DType::f32)
       return arithmetic_.fold(step.instruction.code, argument<float>(step), rows_, length,
                               static_cast<float*>(slot.values));
-    for (int64_t row = 0; row < rows_; ++row) {
-      Number total = neutral(step.instruction);
-      for (int64_t i = 0; i < length; ++i)
-        total =
-            evaluate(step.instruction, dtype, total, read(argument(step), dtype, row * length + i));
-      write(total, slot.values, dtype, row);
-    }
+    for (int64_t row = 0; row < rows_; ++row)
+      write(total_of(step.instruction, argument(step), row * length, length), slot.values, dtype,
+            row);
   }
 
   void spread(const Step& step, Slot& slot) const {
@@ -229,6 +240,7 @@ class Machine {
         arithmetic_.fold(merge.code, x + at, 1, length, total);
         return add(offset, {.real = *total});
       }
+      if (step.access.step() == 0) return add(offset, total_of(merge, argument(step), at, length));
       for (int64_t i = 0; i < length; ++i)
         add(offset + i * step.access.step(), read(argument(step), step.instruction.type, at + i));
     });

@@ -1,5 +1,6 @@
 // Many small products, as in attention. Each thread packs the panel that it needs into its scratch.
 
+#include "backends/simd/moves.hpp"
 #include "backends/simd/products/layer.hpp"
 
 namespace tarn::simd {
@@ -16,8 +17,8 @@ void pack(const Matmul& op, const float* b, int64_t columns, int64_t pitch, floa
     return;
   }
   Lookahead nothing{};
-  kernels.transpose({const_cast<float*>(b)}, {to}, {.count = columns, .from = op.b.column},
-                    {.count = op.inner, .to = pitch}, nothing);
+  kernels.moves->transpose({const_cast<float*>(b)}, {to}, {.count = columns, .from = op.b.column},
+                           {.count = op.inner, .to = pitch}, nothing);
 }
 
 }  // namespace

@@ -19,6 +19,7 @@ namespace tarn::simd::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using Real = float;
 
 #include "backends/simd/vector/memory.hpp"
 

@@ -1,4 +1,4 @@
-// Passes for long windows, in which each lane has a window of its own. A part of kernels.cpp.
+// Passes for long windows, in which each lane has a window of its own. A part of kernel_family.hpp.
 
 // On Arm, GCC cannot inline the implicit constructor of an array of vectors, so it needs braces.
 // On x86 they would keep the array in memory.
@@ -12,7 +12,7 @@
 
 template <class Op, std::size_t N>
 HWY_INLINE void clear(std::array<typename Op::Partial, N>& partials) {
-  HWY_UNROLL(8)
+  HWY_UNROLL(24)
   for (std::size_t i = 0; i < N; ++i) partials[i] = Op::empty();
 }
 
@@ -31,9 +31,8 @@ HWY_INLINE void slide_vectors(const Pass& pass, Ahead& ahead, int64_t from, int6
   const auto cell = [&](int64_t source, std::size_t i) HWY_ATTR {
     // Cells are too far apart for the processor to see that their neighbours come next.
     if (i == 0)
-      prefetch(
-          static_cast<const Stored<T>*>(pass.from.values.data) + from + source * pass.from_pitch,
-          256);
+      fetch_ahead<unroll>(static_cast<const Stored<T>*>(pass.from.values.data),
+                          from + source * pass.from_pitch, 256 / sizeof(Stored<T>));
     return tap<Op, T>(pass.from,
                       from + source * pass.from_pitch + static_cast<int64_t>(i) * step.from,
                       static_cast<std::uint32_t>(source * pass.weight));
@@ -106,46 +105,65 @@ void slide(Pass pass) {
   slide_lines<Op<Floats>, T, 1, true>(pass);
 }
 
-/// The run is at least `unroll` vectors.
+/// The processor fetches two distant streams best, and by itself. But winners need their order.
+template <class Op>
+constexpr bool keeps_order = std::is_same_v<Op, ArgMax<Floats>>;
+
+/// Merges taps `early` and `late` of each vector of a run into `partials`, or just one of them.
+template <class Op, class T, bool Both>
+HWY_INLINE void stream_taps(const Pass& pass, int64_t from, int64_t early, int64_t late,
+                            typename Op::Partial* partials) {
+  const int64_t last = pass.run - lanes;
+  const auto cell = [&](int64_t t, int64_t channel) HWY_ATTR {
+    const int64_t at = from + t * pass.dilation * pass.from_pitch + channel;
+    fetch_ahead<1>(static_cast<const Stored<T>*>(pass.from.values.data), at);
+    return tap<Op, T>(pass.from, at, static_cast<std::uint32_t>(t * pass.weight));
+  };
+  const auto merge_at = [&](int64_t channel) HWY_ATTR {
+    const auto first = cell(early, channel);
+    *partials = Op::merge(*partials, Both ? Op::merge(first, cell(late, channel)) : first);
+    ++partials;
+  };
+  for (int64_t channel = 0; channel < last; channel += lanes) merge_at(channel);
+  merge_at(last);
+}
+
+/// The run is at least a vector.
 template <class Op, class T>
 HWY_INLINE void stream_window(const Pass& pass, const Segment& segment, int64_t from, int64_t to) {
-  using Partials = std::array<typename Op::Partial, unroll>;
-  constexpr int64_t width = unroll * lanes;
-  auto* partials = static_cast<Partials*>(pass.scratch);
-  const int64_t groups = ceil_div(pass.run, width);
-  const int64_t tap_step = pass.dilation * pass.from_pitch;
-  const int64_t taps = segment.taps;
-  // The processor fetches several distant streams faster than one, but winners need their order.
-  constexpr bool in_order = std::is_same_v<Op, ArgMax<Floats>>;
-  const int64_t rounds = ceil_div(taps, taps_at_once);
-  const int64_t lead = !in_order || pass.run * taps_at_once > 4096
-                           ? 512
-                           : taps_at_once * tap_step * int64_t{sizeof(Stored<T>)};
-  for (int64_t group = 0; group < groups; ++group) clear<Op>(partials[group]);
-  for (int64_t round = 0; round < rounds; ++round) {
-    const int64_t first = in_order ? round * taps_at_once : round;
-    const int64_t end = in_order ? std::min(taps, first + taps_at_once) : taps;
-    for (int64_t group = 0; group < groups; ++group) {
-      Partials running TARN_UNSET;
-      clear<Op>(running);
-      for (int64_t t = first; t < end; t += in_order ? 1 : rounds) {
-        const int64_t at = from + std::min(group * width, pass.run - width) + t * tap_step;
-        if (in_order) prefetch(static_cast<const Stored<T>*>(pass.from.values.data) + at, lead);
-        HWY_UNROLL(4)
-        for (int64_t i = 0; i < unroll; ++i)
-          running[i] = Op::merge(
-              running[i],
-              tap<Op, T>(pass.from, at + i * lanes, static_cast<std::uint32_t>(t * pass.weight)));
-      }
-      HWY_UNROLL(4)
-      for (int64_t i = 0; i < unroll; ++i)
-        partials[group][i] = Op::merge(partials[group][i], running[i]);
-    }
+  // A long sum takes a few rounds at a time in f32.
+  constexpr bool is_long = std::is_same_v<Op, LongSum<Floats>>;
+  using Short = std::conditional_t<is_long, Sum<Floats>, Op>;
+  constexpr int64_t rounds_at_once = 12;
+  const int64_t vectors = ceil_div(pass.run, lanes);
+  const std::span totals(static_cast<typename Op::Partial*>(pass.scratch), vectors);
+  auto* partials =
+      reinterpret_cast<typename Short::Partial*>(totals.data() + (is_long ? vectors : 0));
+  for (int64_t i = 0; i < vectors; ++i) {
+    totals[i] = Op::empty();
+    partials[i] = Short::empty();
   }
-  for (int64_t group = 0; group < groups; ++group) {
-    Op::finish(
-        partials[group], pass.to,
-        {to + std::min(group * width, pass.run - width), lanes, pass.divisor * segment.divisor});
+  const auto settle = [&]() HWY_ATTR {
+    if constexpr (is_long) {
+      for (int64_t i = 0; i < vectors; ++i) {
+        totals[i] = Op::merge(totals[i], widen(Floats(), partials[i]));
+        partials[i] = Short::empty();
+      }
+    }
+  };
+
+  const int64_t rounds = segment.taps / 2;
+  for (int64_t round = 0; round < rounds; ++round) {
+    stream_taps<Short, T, true>(pass, from, keeps_order<Op> ? 2 * round : round,
+                                keeps_order<Op> ? 2 * round + 1 : rounds + round, partials);
+    if (round % rounds_at_once == rounds_at_once - 1) settle();
+  }
+  if (segment.taps % 2 == 1) stream_taps<Short, T, false>(pass, from, 2 * rounds, 0, partials);
+  settle();
+  for (int64_t i = 0; i < vectors; ++i) {
+    Op::template finish<1>(
+        {totals[i]}, pass.to,
+        {to + std::min(i * lanes, pass.run - lanes), lanes, pass.divisor * segment.divisor});
   }
 }
 

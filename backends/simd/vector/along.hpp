@@ -1,11 +1,11 @@
-// Passes in which the lanes lie along the pooled axis. A part of kernels.cpp.
+// Passes in which the lanes lie along the pooled axis. A part of kernel_family.hpp.
 
 /// Few enough cells to sum in f32, and to be read a second time from the nearest cache.
 constexpr int64_t block_cells = 64 * lanes;
 
 template <class T>
-HWY_INLINE float load_one(const T* from) {
-  return hn::GetLane(load(OneFloat(), from));
+HWY_INLINE Real load_one(const T* from) {
+  return hn::GetLane(load(OneLane(), from));
 }
 
 /// Merges `count` cells, at least a vector of them, into one vector, in no particular order.
@@ -18,7 +18,7 @@ HWY_INLINE Vector merge_cells(const T* cells, int64_t count) {
   int64_t at = 0;
   for (; at + 4 * lanes <= whole; at += 4 * lanes) {
     const T* next = cells + at;
-    prefetch(next, 2048);
+    fetch_ahead<4>(cells, at);
     all = Op::merge(all, Op::merge(Op::merge(load(Floats(), next), load(Floats(), next + lanes)),
                                    Op::merge(load(Floats(), next + 2 * lanes),
                                              load(Floats(), next + 3 * lanes))));
@@ -33,16 +33,16 @@ HWY_INLINE int64_t next_block(int64_t left) {
 }
 
 template <class T>
-HWY_INLINE float block_sum(const T* cells, int64_t count) {
+HWY_INLINE Real block_sum(const T* cells, int64_t count) {
   return hn::GetLane(hn::SumOfLanes(Floats(), merge_cells<Sum<Floats>>(cells, count)));
 }
 
 template <class T>
-HWY_INLINE float sum_of(const T* cells, int64_t count) {
+HWY_INLINE Real sum_of(const T* cells, int64_t count) {
   if (count >= lanes && count <= block_cells) return block_sum(cells, count);
   double sum = 0;
   // The processor fetches several long, distant streams faster than one.
-  constexpr int64_t streams = 4;
+  constexpr int64_t streams = 2;
   constexpr int64_t group = 4 * lanes;
   const int64_t part =
       count < streams * block_cells ? 0 : (count - lanes) / (streams * group) * group;
@@ -52,6 +52,7 @@ HWY_INLINE float sum_of(const T* cells, int64_t count) {
       HWY_UNROLL(4)
       for (int64_t i = 0; i < streams; ++i) {
         const T* next = cells + i * part + at;
+        fetch_ahead<4>(next, 0);
         all = hn::Add(all, hn::Add(hn::Add(load(Floats(), next), load(Floats(), next + lanes)),
                                    hn::Add(load(Floats(), next + 2 * lanes),
                                            load(Floats(), next + 3 * lanes))));
@@ -63,16 +64,16 @@ HWY_INLINE float sum_of(const T* cells, int64_t count) {
     size = count < lanes ? 1 : next_block(count - at);
     sum += count < lanes ? load_one(cells + at) : block_sum(cells + at, size);
   }
-  return static_cast<float>(sum);
+  return static_cast<Real>(sum);
 }
 
 /// A maximum, and a place at or before the first cell that has it.
 struct Peak {
-  float value = lowest;
+  Real value = least_winner;
   int64_t from = 0;
 
-  HWY_INLINE void offer(float later, int64_t at) {
-    if (value >= later || std::isnan(value)) return;
+  HWY_INLINE void offer(Real later, int64_t at) {
+    if ((takes_minima ? value <= later : value >= later) || std::isnan(value)) return;
     *this = {later, at};
   }
 };
@@ -88,8 +89,9 @@ HWY_INLINE Peak peak_of(const T* cells, int64_t count) {
     size = next_block(count - at);
     const Vector maxima = merge_cells<Max<Floats>>(cells + at, size);
     peak.offer(hn::AllFalse(Floats(), hn::IsNaN(maxima))
-                   ? hn::GetLane(hn::MaxOfLanes(Floats(), maxima))
-                   : std::numeric_limits<float>::quiet_NaN(),
+                   ? hn::GetLane(takes_minima ? hn::MinOfLanes(Floats(), maxima)
+                                              : hn::MaxOfLanes(Floats(), maxima))
+                   : std::numeric_limits<Real>::quiet_NaN(),
                at);
   }
   return peak;
@@ -113,7 +115,7 @@ HWY_NOINLINE void each_span(const Pass& pass, Visitor visit) {
   const Loop lines = pass.lines;
   for (const Segment& segment : pass.segments) {
     const int64_t taps = segment.taps;
-    const float divisor = pass.divisor * segment.divisor;
+    const auto divisor = static_cast<Real>(pass.divisor * segment.divisor);
     for (int64_t i = 0; i < segment.targets; ++i) {
       const T* cells =
           static_cast<const T*>(pass.from.values.data) + segment.source + i * segment.advance;
@@ -133,30 +135,30 @@ HWY_NOINLINE void each_span(const Pass& pass, Visitor visit) {
 template <class T>
 void reduce(Merge merge, const Pass& pass) {
   const Cells target = pass.to;
-  if (merge == Merge::sum || merge == Merge::long_sum) {
-    return each_span<T>(pass, [=](const T* cells, int64_t taps, float divisor,
+  if (!takes_minima && (merge == Merge::sum || merge == Merge::long_sum)) {
+    return each_span<T>(pass, [=](const T* cells, int64_t taps, Real divisor,
                                   int64_t to) HWY_ATTR __attribute__((always_inline)) {
-      const auto sum = hn::Set(OneFloat(), sum_of(cells, taps));
-      store_values(OneFloat(), std::array{hn::Div(sum, hn::Set(OneFloat(), divisor))},
-                   target.values, to);
+      const auto sum = hn::Set(OneLane(), sum_of(cells, taps));
+      store_values(OneLane(), std::array{hn::Div(sum, hn::Set(OneLane(), divisor))}, target.values,
+                   to);
     });
   }
   const std::uint32_t weight = pass.weight;
-  each_span<T>(pass, [=](const T* cells, int64_t taps, float /*divisor*/,
+  each_span<T>(pass, [=](const T* cells, int64_t taps, Real /*divisor*/,
                          int64_t to) HWY_ATTR __attribute__((always_inline)) {
     const Peak peak = peak_of(cells, taps);
-    store_values(OneFloat(), std::array{hn::Set(OneFloat(), peak.value)}, target.values, to);
+    store_values(OneLane(), std::array{hn::Set(OneLane(), peak.value)}, target.values, to);
     if (merge != Merge::argmax) return;
     const auto position = static_cast<std::uint32_t>(winner_of(cells, taps, peak) * weight);
-    const auto word = hn::Set(hn::RebindToUnsigned<OneFloat>(), position);
-    store_positions(OneFloat(), std::array{hn::BitCast(OneFloat(), word)}, target.winners, to);
+    const auto word = hn::Set(hn::RebindToUnsigned<OneLane>(), position);
+    store_positions(OneLane(), std::array{hn::BitCast(OneLane(), word)}, target.winners, to);
   });
 }
 
 template <class T>
-HWY_INLINE void fill(T* to, int64_t count, float value) {
+HWY_INLINE void fill(T* to, int64_t count, Real value) {
   if (count < lanes) {
-    for (int64_t i = 0; i < count; ++i) store(OneFloat(), hn::Set(OneFloat(), value), to + i);
+    for (int64_t i = 0; i < count; ++i) store(OneLane(), hn::Set(OneLane(), value), to + i);
     return;
   }
   const Vector values = hn::Set(Floats(), value);
@@ -172,9 +174,9 @@ HWY_NOINLINE void spread(const Pass& shared) {
       const T* from = static_cast<const T*>(pass.from.values.data) + line * pass.lines.from;
       To* to = static_cast<To*>(pass.to.values.data) + line * pass.lines.to;
       for (const Segment& segment : pass.segments) {
-        float sum = 0;
+        Real sum = 0;
         for (int64_t t = 0; t < segment.taps; ++t) sum += load_one(from + segment.source + t);
-        fill(to + segment.target, segment.targets, sum / pass.divisor);
+        fill(to + segment.target, segment.targets, sum / static_cast<Real>(pass.divisor));
       }
     }
   });

@@ -1,4 +1,5 @@
-// The kernel of a stencil with few channels, whose lanes are neighbours. A part of kernels.cpp.
+// The kernel of a stencil with few channels, whose lanes are neighbours. A part of
+// kernel_family.hpp.
 
 using Ints = hn::RebindToSigned<Floats>;
 using Words = hn::RebindToUnsigned<Floats>;
@@ -17,10 +18,20 @@ HWY_INLINE std::array<Vector, N> load_run(const T* first, const T* end) {
   return run;
 }
 
+#if HWY_TARGET == HWY_AVX3
+template <class V>
+HWY_INLINE V pick_from_two(V early, V late, hn::Vec<Ints> places) {
+  if constexpr (in_f32)
+    return V{_mm512_permutex2var_ps(early.raw, places.raw, late.raw)};
+  else
+    return V{_mm512_permutex2var_pd(early.raw, places.raw, late.raw)};
+}
+#endif
+
 template <std::size_t N>
 HWY_INLINE Vector pick(const std::array<Vector, N>& run, hn::Vec<Ints> places) {
 #if HWY_TARGET == HWY_AVX3
-  if constexpr (N == 2) return Vector{_mm512_permutex2var_ps(run[0].raw, places.raw, run[1].raw)};
+  if constexpr (N == 2) return pick_from_two(run[0], run[1], places);
 #endif
   const auto within = hn::IndicesFromVec(Floats(), hn::And(places, hn::Set(Ints(), lanes - 1)));
   const Vector early = hn::TableLookupLanes(run[0], within);
@@ -29,8 +40,13 @@ HWY_INLINE Vector pick(const std::array<Vector, N>& run, hn::Vec<Ints> places) {
   return hn::IfThenElse(is_late, hn::TableLookupLanes(run[N - 1], within), early);
 }
 
+template <class D = Ints>
 HWY_INLINE hn::Vec<Ints> table_vector(const std::int32_t* table, int64_t number) {
-  return hn::LoadU(Ints(), table + number * lanes);
+  const auto entries = hn::LoadU(hn::Rebind<std::int32_t, D>(), table + number * lanes);
+  if constexpr (is_wide<D>)
+    return hn::PromoteTo(D(), entries);
+  else
+    return entries;
 }
 
 HWY_INLINE Vector moved(Vector positions, hn::Vec<Ints> steps) {
@@ -91,7 +107,7 @@ HWY_INLINE typename Op::Partial merge_chunk_in_order(const From& from, int64_t a
     const auto run = from.template load_values<N>(at + row.offset);
     if constexpr (std::is_same_v<Op, Sum<Floats>>) {
       auto winners = from.template load_winners<N>(at + row.offset);
-      for (Vector& each : winners) each = moved(each, hn::Set(Ints(), 0 - row.position));
+      for (Vector& each : winners) each = moved(each, hn::Neg(hn::Set(Ints(), row.position)));
       for (int64_t t = 0; t < taps; ++t)
         total =
             hn::Add(total, where_won(pick(run, places(t)), pick(winners, places(t)), positions(t)));
@@ -151,7 +167,7 @@ HWY_NOINLINE void pool_chunks(const Stencil& stencil, const Cells& from, const C
       if constexpr (std::is_same_v<Op, ArgMax<Floats>>) {
         total.positions = moved(total.positions, table_vector(table, 0));
       } else if (std::is_same_v<Op, Sum<Floats>> && divisors_vary) {
-        const Vector divisors = hn::BitCast(Floats(), table_vector(table, 0));
+        const Vector divisors = hn::ConvertTo(Floats(), table_vector(table, 0));
         total = hn::Div(total, hn::Mul(divisors, hn::Set(Floats(), row.divisor)));
         place.divisor = 1;
       }

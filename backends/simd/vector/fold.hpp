@@ -1,4 +1,4 @@
-// The pass that merges each window's taps in registers. A part of kernels.cpp.
+// The pass that merges each window's taps in registers. A part of kernel_family.hpp.
 //
 // A run that is no whole number of vectors ends with one that overlaps its neighbour, so nothing
 // outside the run is touched.
@@ -14,7 +14,7 @@ struct Grid {
   int64_t taps;
   int64_t tap_step;
   std::uint32_t weight;
-  float divisor;
+  double divisor;
 };
 
 /// Folds `N` vectors of windows, which lie `step.from` and `step.to` apart.
@@ -92,13 +92,14 @@ HWY_NOINLINE void fill_empty(const Grid& grid) {
 }
 
 template <class T>
-constexpr bool is_f32 =
-    std::is_same_v<T, float> || std::is_same_v<T, Ranked> || std::is_same_v<T, EveryOther<float>>;
+constexpr bool is_unconverted =
+    std::is_same_v<T, Real> || std::is_same_v<T, Ranked> || std::is_same_v<T, EveryOther<Real>>;
 
 /// Loop overhead matters most for the shortest windows, so they get loops of their own.
 template <class Op, class T>
 HWY_INLINE void fold_taps(const Grid& grid, Lookahead& ahead) {
-  if constexpr (lanes > 1 && is_f32<T> && !std::is_same_v<Op, LongSum<typename Op::D>>) {
+  if constexpr (lanes > 1 && in_f32 && is_unconverted<T> &&
+                !std::is_same_v<Op, LongSum<typename Op::D>>) {
     const int64_t taps = grid.taps;
     if constexpr (std::is_same_v<Op, Sum<Floats>> && spacing<T> == 1) {
       if (taps == 1) return fold_unrolled<Op, T, 1>(grid, ahead);
@@ -138,9 +139,9 @@ HWY_NOINLINE void fold(const Pass& pass) {
     for (int64_t line = 0; line < lines.count;
          ++line, grid.from += lines.from, grid.to += lines.to) {
       if (grid.taps == 0) {
-        fill_empty<Op<OneFloat>>(grid);
+        fill_empty<Op<OneLane>>(grid);
       } else if (grid.run < lanes) {
-        fold_taps<Op<OneFloat>, T>(grid, *pass.ahead);
+        fold_taps<Op<OneLane>, T>(grid, *pass.ahead);
       } else if (!halves) {
         fold_taps<Op<Floats>, T>(grid, *pass.ahead);
       } else if constexpr (can_halve) {

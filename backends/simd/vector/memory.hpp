@@ -1,14 +1,15 @@
-// Loads and stores that widen to f32 and round back. A part of kernels.cpp.
+// Loads and stores that widen to the type `Real` and round back. A part of each file of kernels.
 
-using Floats = hn::ScalableTag<float>;
-using OneFloat = hn::CappedTag<float, 1>;
+using Floats = hn::ScalableTag<Real>;
+using OneLane = hn::CappedTag<Real, 1>;
 
 using Vector = hn::Vec<Floats>;
 
 constexpr int64_t lanes = hn::MaxLanes(Floats());
 /// The portable target mostly sees short runs, and unrolling it would only slow the build.
 constexpr int64_t unroll = lanes == 1 ? 1 : most_unroll;
-constexpr float lowest = -std::numeric_limits<float>::infinity();
+constexpr Real lowest = -std::numeric_limits<Real>::infinity();
+constexpr bool in_f32 = std::is_same_v<Real, float>;
 
 /// A copy of the lookahead that can stay in registers while a kernel runs.
 class Ahead : public Lookahead {
@@ -24,19 +25,23 @@ class Ahead : public Lookahead {
   Lookahead& shared_;
 };
 
-/// Asks for the `unroll` vectors that lie `bytes` after an element. They may be outside the array.
-template <class T>
-HWY_INLINE void prefetch(const T* element, int64_t bytes) {
-  for (std::size_t line = 0; line < unroll * lanes * sizeof(T); line += 64)
-    __builtin_prefetch(
-        std::bit_cast<const void*>(std::bit_cast<std::uintptr_t>(element) + bytes + line));
+/// Asks for the `N` vectors that lie some way after element `at`, and may be outside the array.
+/// The processor does not see by itself where a loop over taps will read next.
+template <std::size_t N, class T>
+HWY_INLINE void fetch_ahead(const T* cells, int64_t at, int64_t lead = 1024) {
+  const std::uintptr_t first = std::bit_cast<std::uintptr_t>(cells) + (at + lead) * sizeof(T);
+  HWY_UNROLL(24)
+  for (std::size_t line = 0; line < N * lanes * sizeof(T); line += 64)
+    __builtin_prefetch(std::bit_cast<const void*>(first + line));
 }
 
 template <class Visitor>
 HWY_INLINE void visit_floats(DType dtype, Visitor visit) {
-  if (dtype == DType::f32) return visit(float{});
-  if (dtype == DType::f16) return visit(Float16{});
-  visit(BFloat16{});
+  if constexpr (in_f32) {
+    if (dtype == DType::f16) return visit(Float16{});
+    if (dtype == DType::bf16) return visit(BFloat16{});
+  }
+  visit(Real{});
 }
 
 template <class D>
@@ -70,11 +75,13 @@ HWY_INLINE void store(D /*d*/, hn::Vec<D> values, BFloat16* to) {
 
 #if HWY_TARGET == HWY_SCALAR
 // Highway's portable conversions lose infinities and NaN.
-HWY_INLINE Vector load(Floats d, const Float16* from) {
+template <class D>
+HWY_INLINE hn::Vec<D> load(D d, const Float16* from) {
   return hn::Set(d, static_cast<float>(*from));
 }
 
-HWY_INLINE void store(Floats /*d*/, Vector values, Float16* to) {
+template <class D>
+HWY_INLINE void store(D /*d*/, hn::Vec<D> values, Float16* to) {
   *to = Float16(hn::GetLane(values));
 }
 #else
@@ -90,6 +97,9 @@ HWY_INLINE void store(D /*d*/, hn::Vec<D> values, Float16* to) {
   hn::StoreU(hn::DemoteTo(halves, values), halves, reinterpret_cast<hwy::float16_t*>(to));
 }
 #endif
+
+template <class D>
+constexpr bool is_wide = sizeof(hn::TFromD<D>) == sizeof(double);
 
 /// The lanes of `D` in double precision, which takes two vectors unless there is only one lane.
 template <class D>
@@ -121,19 +131,43 @@ HWY_INLINE hn::Vec<D> narrow(D d, const Doubles<D>& values) {
 
 template <class D>
 HWY_INLINE hn::Vec<D> load(D d, const double* from) {
-  const DoubleTag<D> doubles;
-  Doubles<D> values{};
-  for (std::size_t i = 0; i < values.size(); ++i)
-    values[i] = hn::LoadU(doubles, from + i * hn::Lanes(doubles));
-  return narrow(d, values);
+  if constexpr (is_wide<D>) {
+    return hn::LoadU(d, from);
+  } else {
+    const DoubleTag<D> doubles;
+    Doubles<D> values{};
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = hn::LoadU(doubles, from + i * hn::Lanes(doubles));
+    return narrow(d, values);
+  }
 }
 
-// Positions travel as the bits of floats, so that the same shuffles move both.
+template <class D>
+HWY_INLINE void store(D d, hn::Vec<D> values, double* to) {
+  hn::StoreU(values, d, to);
+}
+
+// Positions travel as the bits of floats, so that the same shuffles move both. They have 32 bits,
+// also in wider lanes.
+
+template <class D, class Words>
+HWY_INLINE hn::Vec<D> as_positions(D d, Words words) {
+  if constexpr (is_wide<D>) {
+    return hn::BitCast(d, hn::PromoteTo(hn::RebindToUnsigned<D>(), words));
+  } else {
+    return hn::BitCast(d, words);
+  }
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> load(D d, const std::uint32_t* positions) {
+  return as_positions(d, hn::LoadU(hn::Rebind<std::uint32_t, D>(), positions));
+}
 
 template <class D>
 HWY_INLINE hn::Vec<D> load(D d, const std::uint8_t* positions) {
   const auto bytes = hn::LoadU(hn::Rebind<std::uint8_t, D>(), positions);
-  return hn::BitCast(d, hn::PromoteTo(hn::RebindToUnsigned<D>(), bytes));
+  return as_positions(d, hn::PromoteTo(hn::Rebind<std::uint32_t, D>(), bytes));
 }
 
 template <class D>
@@ -157,7 +191,7 @@ HWY_INLINE void store(D /*d*/, hn::Vec<D> positions, std::uint64_t* to) {
 
 template <class D, class T, std::size_t N>
 HWY_INLINE void store_each(D d, const std::array<hn::Vec<D>, N>& vectors, T* to, int64_t step) {
-  HWY_UNROLL(8)
+  HWY_UNROLL(24)
   for (std::size_t i = 0; i < N; ++i) store(d, vectors[i], to + static_cast<int64_t>(i) * step);
 }
 
@@ -166,7 +200,9 @@ HWY_INLINE void store_each(D d, const std::array<hn::Vec<D>, N>& vectors, T* to,
 template <class D, std::size_t N>
 HWY_INLINE void store_values(D d, const std::array<hn::Vec<D>, N>& values, const Array& to,
                              int64_t at, int64_t step = 0) {
-  if (HWY_LIKELY(to.dtype == DType::f32)) {
+  if constexpr (is_wide<D>) {
+    store_each(d, values, static_cast<double*>(to.data) + at, step);
+  } else if (HWY_LIKELY(to.dtype == DType::f32)) {
     store_each(d, values, static_cast<float*>(to.data) + at, step);
   } else if (to.dtype == DType::f16) {
     store_each(d, values, static_cast<Float16*>(to.data) + at, step);
@@ -178,7 +214,16 @@ HWY_INLINE void store_values(D d, const std::array<hn::Vec<D>, N>& values, const
 template <class D, std::size_t N>
 HWY_INLINE void store_positions(D d, const std::array<hn::Vec<D>, N>& positions, const Array& to,
                                 int64_t at, int64_t step = 0) {
-  if (to.dtype == DType::i32) {
+  if constexpr (is_wide<D>) {
+    const hn::Rebind<float, D> floats;
+    std::array<hn::Vec<decltype(floats)>, N> narrowed{};
+    HWY_UNROLL(24)
+    for (std::size_t i = 0; i < N; ++i) {
+      const auto wide = hn::BitCast(hn::RebindToUnsigned<D>(), positions[i]);
+      narrowed[i] = hn::BitCast(floats, hn::TruncateTo(hn::Rebind<std::uint32_t, D>(), wide));
+    }
+    store_positions(floats, narrowed, to, at, step);
+  } else if (to.dtype == DType::i32) {
     store_each(d, positions, static_cast<float*>(to.data) + at, step);
   } else if (to.dtype == DType::u8) {
     store_each(d, positions, static_cast<std::uint8_t*>(to.data) + at, step);

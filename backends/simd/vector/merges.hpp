@@ -1,4 +1,4 @@
-// What pooling does with two cells, of which the first is the earlier. A part of kernels.cpp.
+// What pooling does with two cells, of which the first is the earlier. A part of kernel_family.hpp.
 //
 // Each merge works on vectors of the kind `D`. It has a `Partial` result, `empty()` for a window
 // without cells, `lift` to make one from a vector of cells, `merge`, and `finish` to store several.
@@ -7,13 +7,27 @@
 struct Place {
   int64_t at;
   int64_t step;
-  float divisor;
+  double divisor;
   /// The position of the window's first tap.
   std::uint32_t origin = 0;
 };
 
 template <class D>
 using Positions = hn::Vec<hn::RebindToUnsigned<D>>;
+
+/// A quotient that the type can hold comes out exactly. Some processors take several times as long
+/// to divide as to correct a product.
+template <class D>
+HWY_INLINE hn::Vec<D> divided(D d, hn::Vec<D> sums, Real divisor) {
+  if constexpr (hn::MaxLanes(D()) == 1) return hn::Div(sums, hn::Set(d, divisor));
+  const auto inverse = hn::Set(d, 1 / divisor);
+  const auto rough = hn::Mul(sums, inverse);
+  const auto rest = hn::NegMulAdd(rough, hn::Set(d, divisor), sums);
+  return hn::IfThenElse(hn::Eq(rest, rest), hn::MulAdd(rest, inverse, rough), rough);
+}
+
+/// What every cell beats or ties with.
+constexpr Real least_winner = takes_minima ? -lowest : lowest;
 
 template <class Tag>
 struct Sum {
@@ -26,15 +40,14 @@ struct Sum {
 
   template <std::size_t N>
   static HWY_INLINE void finish(std::array<Partial, N> sums, const Cells& to, Place place) {
-    // A true division, so that a mean that f32 can hold comes out exactly. For a power of two, the
-    // cheaper product is the same.
-    const bool is_power_of_two = std::bit_cast<std::uint32_t>(place.divisor) << 9 == 0;
+    const auto divisor = static_cast<Real>(place.divisor);
+    const bool is_power_of_two = std::bit_cast<std::uint64_t>(place.divisor) << 12 == 0;
     if (is_power_of_two) {
-      HWY_UNROLL(8)
-      for (Partial& sum : sums) sum = hn::Mul(sum, hn::Set(D(), 1 / place.divisor));
+      HWY_UNROLL(24)
+      for (Partial& sum : sums) sum = hn::Mul(sum, hn::Set(D(), 1 / divisor));
     } else {
-      HWY_UNROLL(8)
-      for (Partial& sum : sums) sum = hn::Div(sum, hn::Set(D(), place.divisor));
+      HWY_UNROLL(24)
+      for (Partial& sum : sums) sum = divided(D(), sum, divisor);
     }
     store_values(D(), sums, to.values, place.at, place.step);
   }
@@ -58,16 +71,22 @@ struct LongSum {
   template <std::size_t N>
   static HWY_INLINE void finish(const std::array<Partial, N>& sums, const Cells& to, Place place) {
     std::array<hn::Vec<D>, N> narrowed{};
-    HWY_UNROLL(8)
+    HWY_UNROLL(24)
     for (std::size_t i = 0; i < N; ++i) narrowed[i] = narrow(D(), sums[i]);
     Sum<D>::finish(narrowed, to, place);
   }
 };
 
-/// The lanes in which `a` stays ahead of a later `b`: it is no smaller, or it is NaN.
+/// The lanes in which `a` stays ahead of a later `b`: it is not beaten, or it is NaN.
 template <class V>
 HWY_INLINE auto stays(V a, V b) {
-  return hn::Or(hn::Ge(a, b), hn::IsNaN(a));
+  return hn::Or(takes_minima ? hn::Le(a, b) : hn::Ge(a, b), hn::IsNaN(a));
+}
+
+/// On x86, this gives `b` if either is NaN.
+template <class V>
+HWY_INLINE V better(V a, V b) {
+  return takes_minima ? hn::Min(a, b) : hn::Max(a, b);
 }
 
 template <class Tag>
@@ -75,16 +94,16 @@ struct Max {
   using D = Tag;
   using Partial = hn::Vec<D>;
 
-  static HWY_INLINE Partial empty() { return hn::Set(D(), lowest); }
+  static HWY_INLINE Partial empty() { return hn::Set(D(), least_winner); }
   static HWY_INLINE Partial lift(hn::Vec<D> values, Positions<D> /*positions*/) { return values; }
 
   static HWY_INLINE Partial merge(Partial a, Partial b) {
 #if HWY_TARGET == HWY_AVX2
-    // This instruction gives its second operand if either is NaN, and a set mask is itself a NaN.
-    return hn::Or(hn::Max(b, a), hn::VecFromMask(D(), hn::IsNaN(b)));
+    // A set mask is itself a NaN.
+    return hn::Or(better(b, a), hn::VecFromMask(D(), hn::IsNaN(b)));
 #elif HWY_TARGET == HWY_AVX3
-    // Likewise, and the choice becomes the instruction's mask.
-    return hn::IfThenElse(hn::Eq(a, a), hn::Max(a, b), a);
+    // The choice becomes the instruction's mask.
+    return hn::IfThenElse(hn::Eq(a, a), better(a, b), a);
 #else
     return hn::IfThenElse(stays(a, b), a, b);
 #endif
@@ -121,7 +140,7 @@ struct ArgMax {
     const hn::RebindToUnsigned<D> words;
     std::array<hn::Vec<D>, N> values{};
     std::array<hn::Vec<D>, N> positions{};
-    HWY_UNROLL(8)
+    HWY_UNROLL(24)
     for (std::size_t i = 0; i < N; ++i) {
       values[i] = best[i].values;
       positions[i] = hn::BitCast(
@@ -135,7 +154,7 @@ struct ArgMax {
 template <class Op>
 constexpr int64_t lanes_of = hn::MaxLanes(typename Op::D());
 
-/// The source type for f32 values that bring positions from an earlier pass.
+/// The source type for values that bring positions from an earlier pass.
 struct Ranked {};
 
 /// The source type for every other element. They arrive interleaved with those half a vector on,
@@ -179,7 +198,7 @@ HWY_INLINE Vector where_won(Vector gradients, Vector winners, Positions<Floats> 
 
 template <class T>
 struct Storage {
-  using Type = std::conditional_t<std::is_same_v<T, Ranked>, float, T>;
+  using Type = std::conditional_t<std::is_same_v<T, Ranked>, Real, T>;
 };
 template <class T>
 struct Storage<Won<T>> : Storage<T> {};
@@ -193,8 +212,8 @@ HWY_INLINE typename Op::Partial tap(const Cells& from, int64_t at, std::uint32_t
   const hn::RebindToUnsigned<typename Op::D> words;
   const auto own = hn::Set(words, position);
   if constexpr (std::is_same_v<T, Ranked>) {
-    const auto earlier = load(d, static_cast<const float*>(from.winners.data) + at);
-    return Op::lift(load(d, static_cast<const float*>(from.values.data) + at),
+    const auto earlier = load(d, static_cast<const std::uint32_t*>(from.winners.data) + at);
+    return Op::lift(load(d, static_cast<const Real*>(from.values.data) + at),
                     hn::Add(own, hn::BitCast(words, earlier)));
   } else if constexpr (is_won<T>) {
     return where_won(load(d, static_cast<const Stored<T>*>(from.values.data) + at),

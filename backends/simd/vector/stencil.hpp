@@ -1,4 +1,4 @@
-// The walk over a stencil's tiles, and its kernel for many channels. A part of kernels.cpp.
+// The walk over a stencil's tiles, and its kernel for many channels. A part of kernel_family.hpp.
 
 using Taps = std::span<const Stencil::Tap>;
 
@@ -25,93 +25,162 @@ HWY_INLINE void each_tile(const Stencil& stencil, int64_t width, Range tiles, Vi
   }
 }
 
-/// Asks for the `N` vectors that lie some way after `at`, which may be outside the tensor. The
-/// processor does not see by itself where a loop over taps will read next.
-template <std::size_t N, class T>
-HWY_INLINE void fetch_ahead(const T* cells, int64_t at) {
-  constexpr int64_t lead = 1024;
-  const std::uintptr_t first = std::bit_cast<std::uintptr_t>(cells) + (at + lead) * sizeof(T);
-  HWY_UNROLL(8)
-  for (std::size_t line = 0; line < N * lanes * sizeof(T); line += 64)
-    __builtin_prefetch(std::bit_cast<const void*>(first + line));
-}
-
 /// The window of one cell of the targets.
 struct Window {
   /// Where its plane starts in the sources, and where its channels start in the targets.
   int64_t plane;
-  Place place;
+  int64_t target;
+  float divisor;
+  std::uint32_t origin;
   Taps rows;
   Taps columns;
-  Stencil::Fresh fresh;
+  /// Null unless its rows are summed apart.
+  Real* earlier_rows;
 };
+
+/// Merges one tap into `N` vectors of channels. Asking for memory between the loads is faster than
+/// asking for it all at once.
+template <class Op, class T, bool Fetches, std::size_t N>
+HWY_INLINE void merge_tap(std::array<typename Op::Partial, N>& totals, const Cells& from,
+                          int64_t first, std::uint32_t position) {
+  // Or GCC would take the loads out of both forms, and run out of registers for them.
+  if (Fetches) asm("" : "+r"(first));
+  HWY_UNROLL(24)
+  for (std::size_t i = 0; i < N; ++i) {
+    const int64_t at = first + static_cast<int64_t>(i) * lanes;
+    if (Fetches && i * lanes * sizeof(Stored<T>) % 64 == 0)
+      fetch_ahead<1>(static_cast<const Stored<T>*>(from.values.data), at);
+    totals[i] = Op::merge(totals[i], tap<Op, T>(from, at, position));
+  }
+}
+
+/// Adds the sums of a row to those of the rows before it. After the last, they are the totals.
+template <std::size_t N>
+HWY_INLINE void carry(std::array<Vector, N>& sums, Real* earlier, bool is_first, bool is_last) {
+  HWY_UNROLL(24)
+  for (std::size_t i = 0; i < N; ++i) {
+    if (!is_first) sums[i] = hn::Add(sums[i], load(Floats(), earlier + i * lanes));
+    store(Floats(), sums[i], earlier + i * lanes);
+    if (!is_last) sums[i] = hn::Zero(Floats());
+  }
+}
 
 /// Pools `N` vectors of channels, from `channel` on.
 template <class Op, class T, std::size_t N>
 HWY_INLINE void pool_channels(const Cells& from, const Cells& to, Window window, int64_t channel) {
-  using Partials = std::array<typename Op::Partial, N>;
-  const auto merge_row = [&](const Stencil::Tap& row, Partials& partials) HWY_ATTR {
-    const int64_t start = window.plane + row.offset;
-    // The loads jump from column to column, but these go through the same cells in memory order.
-    const int64_t fresh = row.is_fresh ? window.fresh.count : 0;
-    for (int64_t i = 0; i < fresh; ++i)
-      fetch_ahead<N>(static_cast<const Stored<T>*>(from.values.data),
-                     start + window.fresh.offset + channel * fresh + i * N * lanes);
-    for (const Stencil::Tap& column : window.columns) {
-      HWY_UNROLL(8)
-      for (std::size_t i = 0; i < N; ++i) {
-        const int64_t at = start + column.offset + channel + static_cast<int64_t>(i) * lanes;
-        partials[i] = Op::merge(partials[i], tap<Op, T>(from, at, row.position + column.position));
-      }
-    }
-  };
-  Partials totals TARN_UNSET;
+  constexpr bool is_sum = std::is_same_v<Op, Sum<Floats>> && !is_won<T>;
+  std::array<typename Op::Partial, N> totals TARN_UNSET;
   clear<Op>(totals);
   for (const Stencil::Tap& row : window.rows) {
-    // A sum for each row keeps the chains of additions short.
-    if constexpr (std::is_same_v<Op, Sum<Floats>> && !is_won<T>) {
-      Partials sums TARN_UNSET;
-      clear<Op>(sums);
-      merge_row(row, sums);
-      HWY_UNROLL(8)
-      for (std::size_t i = 0; i < N; ++i) totals[i] = hn::Add(totals[i], sums[i]);
+    const int64_t start = window.plane + channel + row.offset;
+    if (is_sum && N > 8 && window.columns.size() >= 4) {
+      // With loads of its own for each column, the processor sees what to fetch by itself.
+      HWY_UNROLL(4)
+      for (const Stencil::Tap& column : window.columns)
+        merge_tap<Op, T, false>(totals, from, start + column.offset, 0);
     } else {
-      merge_row(row, totals);
+      for (const Stencil::Tap& column : window.columns) {
+        const int64_t first = start + column.offset;
+        const std::uint32_t position = row.position + column.position;
+        row.is_fresh&& column.is_fresh ? merge_tap<Op, T, true>(totals, from, first, position)
+                                       : merge_tap<Op, T, false>(totals, from, first, position);
+      }
+    }
+    if constexpr (is_sum) {
+      if (window.earlier_rows != nullptr)
+        carry(totals, window.earlier_rows, &row == window.rows.data(), &row == &window.rows.back());
     }
   }
-  window.place.at += channel;
-  fetch_ahead<N>(static_cast<const Stored<T>*>(to.values.data), window.place.at);
-  Op::finish(totals, to, window.place);
+  const int64_t target = window.target + channel;
+  // Long runs are written faster without.
+  if (N <= 8) fetch_ahead<N>(static_cast<const Stored<T>*>(to.values.data), target);
+  Op::finish(totals, to, {target, lanes, window.divisor, window.origin});
 }
 
-/// For channels that fill a vector. Unless they are a whole number of those, the last one overlaps
-/// its neighbour.
+/// The most vectors that the registers hold as plain sums or maxima.
+constexpr std::size_t widest_group = HWY_TARGET == HWY_AVX2 ? 12 : 24;
+
+/// Memory is read fastest in long runs, with little to do in between. So plain merges have a loop
+/// of their own for windows that are alike, which takes a group of channels at a time.
+struct Group {
+  int64_t channels = 0;
+  /// Leaves out the last `channels` if they make no whole group.
+  void (*pool)(void* from, void* to, Window first, Loop windows, int64_t channels) = nullptr;
+};
+
+template <class Op, std::size_t N>
+HWY_NOINLINE void pool_groups(void* from, void* to, Window first, Loop windows, int64_t channels) {
+  constexpr int64_t width = N * lanes;
+  Window window = first;
+  for (int64_t i = 0; i < windows.count;
+       ++i, window.plane += windows.from, window.target += windows.to) {
+    for (int64_t at = 0; at + width <= (N < 8 ? width : channels); at += width)
+      pool_channels<Op, Real, N>({{from}}, {{to, dtype_of<Real>()}}, window, at);
+  }
+}
+
+/// The widest that leaves few channels over, if any does.
+template <class Op, std::size_t N = widest_group>
+Group group_for(int64_t channels) {
+  if constexpr (N == 0) {
+    return {};
+  } else {
+    const Group own{N * lanes, pool_groups<Op, N>};
+    const Group narrower = group_for<Op, N - (N > 8 ? 4 : N > 4 ? 2 : 1)>(channels);
+    if (N < 8 || channels < own.channels) return channels == own.channels ? own : narrower;
+    const bool wastes = narrower.pool != nullptr &&
+                        channels % own.channels > channels % narrower.channels + 2 * lanes;
+    return wastes ? narrower : own;
+  }
+}
+
+/// Pools the channels of a window from `at` on. Unless they are a whole number of vectors, the last
+/// one overlaps its neighbour.
+template <class Op, class T>
+HWY_INLINE void pool_rest(const Cells& from, const Cells& to, const Window& window, int64_t at,
+                          int64_t channels) {
+  // Only AVX-512 has the registers for so many winners.
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    for (; at + 8 * lanes <= channels; at += 8 * lanes)
+      pool_channels<Op, T, 8>(from, to, window, at);
+  }
+  for (; at + 4 * lanes <= channels; at += 4 * lanes) pool_channels<Op, T, 4>(from, to, window, at);
+  for (; at + lanes < channels && channels >= 2 * lanes; at += 2 * lanes)
+    pool_channels<Op, T, 2>(from, to, window, std::min(at, channels - 2 * lanes));
+  for (; at < channels; at += lanes)
+    pool_channels<Op, T, 1>(from, to, window, std::min(at, channels - lanes));
+}
+
+/// For channels that fill a vector.
 template <class Op, class T>
 HWY_NOINLINE void pool_cells(const Stencil& stencil, Cells from, Cells to, Range tiles) {
   const int64_t channels = stencil.channels;
+  Group group;
+  if constexpr (std::is_same_v<T, Real> && !std::is_same_v<Op, ArgMax<Floats>>)
+    group = group_for<Op>(channels);
+  const int64_t grouped = group.pool != nullptr ? channels / group.channels * group.channels : 0;
+  std::array<Real, widest_group * lanes> row_sums;
+  Real* earlier_rows = stencil.sums_rows_apart ? row_sums.data() : nullptr;
+  const Stencil::Target* columns = stencil.columns.targets.data();
+
   const auto pool_row = [&](Stencil::Target row, int64_t source, int64_t target,
                             Range cells) HWY_ATTR __attribute__((always_inline)) {
-    for (int64_t cell = cells.begin; cell < cells.end; ++cell) {
-      const Stencil::Target& column = stencil.columns.targets[cell];
-      const Window window{source,
-                          {target + cell * channels, lanes, row.divisor * column.divisor,
-                           0 - row.origin - column.origin},
-                          stencil.rows.taps_of(row),
-                          stencil.columns.taps_of(column),
-                          column.fresh};
-      int64_t at = 0;
-      // Only AVX-512 has the registers for so many.
-      if constexpr (lanes == 16) {
-        for (; at + 8 * lanes <= channels; at += 8 * lanes)
-          pool_channels<Op, T, 8>(from, to, window, at);
-      }
-      for (; at + 4 * lanes <= channels; at += 4 * lanes)
-        pool_channels<Op, T, 4>(from, to, window, at);
-      for (; at + lanes < channels && channels >= 2 * lanes; at += 2 * lanes)
-        pool_channels<Op, T, 2>(from, to, window, std::min(at, channels - 2 * lanes));
-      for (; at < channels; at += lanes)
-        pool_channels<Op, T, 1>(from, to, window, std::min(at, channels - lanes));
+    const auto window_at = [&](int64_t cell) {
+      return Window{source,
+                    target + cell * channels,
+                    row.divisor * columns[cell].divisor,
+                    0 - row.origin - columns[cell].origin,
+                    stencil.rows.taps_of(row),
+                    stencil.columns.taps_of(columns[cell]),
+                    earlier_rows};
+    };
+    for (int64_t cell = cells.begin, alike = 0; grouped > 0 && cell < cells.end; cell += alike) {
+      alike = std::min<int64_t>(columns[cell].alike, cells.end - cell);
+      group.pool(from.values.data, to.values.data, window_at(cell),
+                 {alike, columns[cell].step, channels}, channels);
     }
+    for (int64_t cell = cells.begin; grouped < channels && cell < cells.end; ++cell)
+      pool_rest<Op, T>(from, to, window_at(cell), grouped, channels);
   };
   each_tile(stencil, std::ssize(stencil.columns.targets), tiles, pool_row);
 }

@@ -1,4 +1,5 @@
-// Highway compiles this file once for each instruction set.
+// The pooling kernels. Each file in families/ says what they work in, and then includes this one,
+// which Highway compiles once for each instruction set.
 
 #include "backends/simd/kernels.hpp"
 
@@ -11,15 +12,20 @@
 #include "backends/simd/highway_targets.hpp"
 #include "backends/simd/stencil.hpp"
 
-#define HWY_TARGET_INCLUDE "backends/simd/kernels.cpp"
+#define HWY_TARGET_INCLUDE "backends/simd/kernel_family.hpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace tarn::simd::HWY_NAMESPACE {
+
+extern const Moves moves;
+
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using Real = TARN_REAL;
+constexpr bool takes_minima = TARN_TAKES_MINIMA;
 
 // Each part builds on those above it.
 #include "backends/simd/vector/memory.hpp"
@@ -29,7 +35,6 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 #include "backends/simd/vector/across.hpp"
 #include "backends/simd/vector/along.hpp"
-#include "backends/simd/vector/moves.hpp"
 
 #if HWY_TARGET == HWY_SCALAR
 constexpr auto apply = nullptr;
@@ -51,8 +56,10 @@ void apply_with(const Stencil& stencil, const Cells& from, const Cells& to, Rang
 
 void apply(const Stencil& stencil, const Cells& from, const Cells& to, Range tiles) {
   visit_floats(from.values.dtype, [&]<class T>(T) {
-    if (stencil.sums_winners) return apply_with<Sum<Floats>, Won<T> >(stencil, from, to, tiles);
-    if (stencil.merge == Merge::sum) return apply_with<Sum<Floats>, T>(stencil, from, to, tiles);
+    if constexpr (!takes_minima) {
+      if (stencil.sums_winners) return apply_with<Sum<Floats>, Won<T> >(stencil, from, to, tiles);
+      if (stencil.merge == Merge::sum) return apply_with<Sum<Floats>, T>(stencil, from, to, tiles);
+    }
     if (stencil.merge == Merge::max) return apply_with<Max<Floats>, T>(stencil, from, to, tiles);
     apply_with<ArgMax<Floats>, T>(stencil, from, to, tiles);
   });
@@ -64,7 +71,7 @@ void pool_with(Method method, const Pass& pass) {
   switch (method) {
     case Method::fold: return fold<Op, T>(pass);
     case Method::slide: return slide<Op, T>(pass);
-    default: return pass.run < unroll * lanes ? fold<Op, T>(pass) : stream<Op<Floats>, T>(pass);
+    default: return stream<Op<Floats>, T>(pass);
   }
 }
 
@@ -72,12 +79,14 @@ void pool(Method method, Merge merge, const Pass& pass) {
   if (pass.from.winners.data != nullptr) return pool_with<ArgMax, Ranked>(method, pass);
   visit_floats(pass.from.values.dtype, [&]<class T>(T) {
     if (method == Method::reduce) return reduce<T>(merge, pass);
-    if (method == Method::spread) return spread<T>(pass);
-    switch (merge) {
-      case Merge::sum: return pool_with<Sum, T>(method, pass);
-      case Merge::long_sum: return pool_with<LongSum, T>(method, pass);
-      case Merge::max: return pool_with<Max, T>(method, pass);
-      case Merge::argmax: return pool_with<ArgMax, T>(method, pass);
+    if (merge == Merge::max) return pool_with<Max, T>(method, pass);
+    if (merge == Merge::argmax) return pool_with<ArgMax, T>(method, pass);
+    if constexpr (!takes_minima) {
+      if (method == Method::spread) return spread<T>(pass);
+      if constexpr (in_f32) {
+        if (merge == Merge::long_sum) return pool_with<LongSum, T>(method, pass);
+      }
+      pool_with<Sum, T>(method, pass);
     }
   });
 }
@@ -89,14 +98,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tarn::simd {
 
-Targets supported_targets() {
+template <>
+Targets supported_targets<TARN_REAL, TARN_TAKES_MINIMA>() {
   static const std::vector<Kernels> targets = [] {
     std::vector<Kernels> found;
     const auto add = [&](int64_t target, const Kernels& kernels) {
       if (target == HWY_SCALAR || (hwy::SupportedTargets() & target) != 0) found.push_back(kernels);
     };
 #define TARN_KERNELS(name, space) \
-  {name, space::lanes, space::pool, space::apply, space::transpose, space::blend}
+  {name, dtype_of<TARN_REAL>(), space::lanes, space::pool, space::apply, &space::moves}
 #if HWY_TARGETS & HWY_AVX3
     add(HWY_AVX3, TARN_KERNELS("AVX-512", N_AVX3));
 #endif

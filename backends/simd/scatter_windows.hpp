@@ -1,0 +1,37 @@
+#pragma once
+
+#include "backends/simd/scatter.hpp"
+
+namespace tarn::simd {
+
+/// A place before every tile, for what gets no gradient. A few of them add up without overflow.
+inline constexpr int64_t nowhere = std::numeric_limits<int64_t>::min() / 8;
+
+/// Where the windows of a run of outputs lie. Outputs and cells count from a tile's first plane.
+class WindowTable {
+ public:
+  WindowTable(const Scatter& plan, std::byte* scratch);
+
+  /// Tiles of small planes all ask for the same outputs, which then costs nothing.
+  void move_to(Range outputs);
+
+  /// The place of each window's first cell among the sums, or `nowhere`. If the plan has `copies`,
+  /// there is one for each channel.
+  const int64_t* origins() const { return origins_; }
+  /// Only for indices.
+  const Box* boxes() const { return boxes_; }
+  /// The cell after the last row that any of them reaches.
+  int64_t reach() const { return reach_; }
+
+ private:
+  /// Lists some `columns` of a row of outputs, from position `first` of the table on.
+  void list_row(int64_t row, Range columns, int64_t first);
+
+  const Scatter& plan_;
+  int64_t* origins_;
+  Box* boxes_;
+  Range outputs_{};
+  int64_t reach_ = 0;
+};
+
+}  // namespace tarn::simd
