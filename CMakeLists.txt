@@ -11,6 +11,9 @@ option(TARN_WITH_SIMD "Build the vector pooling kernels, on Highway" ON)
 option(TARN_WITH_CUDA "Build the CUDA backend" ${CUDAToolkit_FOUND})
 cmake_dependent_option(TARN_WITH_CUDNN "Run networks on the GPU, with cuDNN and cuBLAS" ON
   "TARN_WITH_CUDA;tarn_found_cudnn" OFF)
+option(TARN_WITH_MPI "Train on several ranks, with the MPI that is found at run time" ON)
+cmake_dependent_option(TARN_WITH_NCCL "Train on several GPUs, with NCCL" ON
+  "TARN_WITH_CUDA;TARN_WITH_MPI;TARN_NCCL_INCLUDE_DIR" OFF)
 option(TARN_BUILD_CLI "Build the tarn command" ${PROJECT_IS_TOP_LEVEL})
 option(TARN_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TARN_BUILD_PYTHON "Build the Python extension, as pip does" OFF)

@@ -3,6 +3,7 @@ if(NOT TARN_WITH_REFERENCE AND NOT TARN_WITH_ONEDNN AND NOT TARN_WITH_SIMD)
 endif()
 
 target_sources(tarn PRIVATE builtin.cpp)
+add_subdirectory(mpi)
 
 foreach(backend reference onednn simd cuda)
   string(TOUPPER TARN_WITH_${backend} option)

@@ -161,6 +161,8 @@ int main(int argc, char** argv) {
   app.add_flag("--tf32", options.network.compile.allow_tf32, "Allow TF32 for --model");
   app.add_flag("!--nondeterministic", options.network.compile.deterministic,
                "Allow kernels whose results vary for --model");
+  app.add_flag("--as-rank", options.network.as_rank,
+               "Train --model with the buckets and meetings of several ranks, but alone");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

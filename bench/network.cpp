@@ -90,10 +90,13 @@ void time_training(const NetworkOptions& options, const Device& device, DType dt
   const Tensor x = Tensor::random(shape).to(MemoryFormat::channels_last).to(device);
   const Tensor labels = random_labels(nn::summarize(*file.model, shape)).to(device);
 
+  const Ranks ranks = options.as_rank ? Ranks::join({.even_alone = true}) : Ranks();
+  if (ranks.count() > 1) throw InvalidArgument("--as-rank times one process; start it alone");
+
   const auto start = std::chrono::steady_clock::now();
   nn::Trainer trainer(*file.model, nn::cross_entropy,
                       nn::SGDConfig{.lr = 1e-4, .momentum = 0.9, .weight_decay = 1e-4}, device,
-                      {.dtype = dtype, .compile = options.compile});
+                      {.dtype = dtype, .compile = options.compile, .ranks = ranks});
   trainer.step(x, labels);
   const std::chrono::duration<double> first = std::chrono::steady_clock::now() - start;
   const double microseconds =

@@ -11,6 +11,8 @@ struct NetworkOptions {
   /// Of each input, without the batch. By default it is the file's.
   std::vector<int64_t> sample_shape;
   nn::CompileOptions compile;
+  /// Trains as one of several ranks would, with buckets of gradients, but alone.
+  bool as_rank = false;
 };
 
 /// These print a line of JSON with the median time of a call. Each call's result is waited for.

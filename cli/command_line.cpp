@@ -174,6 +174,13 @@ CLI::App* add_train(CLI::App& app, Options& options, TrainOptions& flags) {
   command->add_option("--plot", flags.plot, "Draw them in this SVG file");
   command->add_flag("--nondeterministic", flags.nondeterministic,
                     "Let a GPU use kernels whose results differ from run to run");
+  command->add_flag("--sync-batch-norm", flags.sync_batch_norm,
+                    "Under mpirun or srun, take batch norm's statistics from all ranks");
+  command
+      ->add_option("--rank-timeout", flags.rank_options.timeout_seconds,
+                   "The seconds after which a rank that waits for the others ends the job")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
   add_recipe_options(*command, flags);
   add_model_options(*command, options);
   return command;

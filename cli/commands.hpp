@@ -39,7 +39,9 @@ struct Options {
   std::uint64_t seed = 0;
   bool profile = false;
 
-  Device device() const { return Device(backend.empty() ? "cpu" : backend); }
+  Device device(const Ranks& ranks = {}) const {
+    return ranks.device(backend.empty() ? "cpu" : backend);
+  }
   std::optional<DType> chosen_type() const {
     return dtype.empty() ? std::nullopt : std::optional(parse_dtype(dtype));
   }

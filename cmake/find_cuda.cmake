@@ -14,3 +14,6 @@ if(TARN_CUDNN_INCLUDE_DIR AND TARN_CUDNN_LIBRARY)
     set(tarn_found_cudnn ON)
   endif()
 endif()
+
+find_path(TARN_NCCL_INCLUDE_DIR nccl.h
+  HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)

@@ -28,6 +28,7 @@ target_sources(tarn PRIVATE
   src/functions/views.cpp
   src/graph/apply.cpp
   src/graph/arena.cpp
+  src/graph/collectives.cpp
   src/graph/concatenations.cpp
   src/graph/emitter.cpp
   src/graph/epilogues.cpp
@@ -65,6 +66,9 @@ target_sources(tarn PRIVATE
   src/plan.cpp
   src/planner.cpp
   src/pooling.cpp
+  src/ranks/group.cpp
+  src/ranks/ranks.cpp
+  src/ranks/watchdog.cpp
   src/shape.cpp
   src/strided.cpp
   src/tensor.cpp

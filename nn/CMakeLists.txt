@@ -38,6 +38,7 @@ target_sources(tarn PRIVATE
   src/model_file/resample.cpp
   src/model_file/schema.cpp
   src/model_file/sections.cpp
+  src/modules/batch_share.cpp
   src/modules/bindings.cpp
   src/modules/containers.cpp
   src/modules/forward.cpp
@@ -78,10 +79,12 @@ target_sources(tarn PRIVATE
   src/train/optimizer.cpp
   src/train/optimizer_configs.cpp
   src/train/parameter_groups.cpp
+  src/train/same_start.cpp
   src/train/schedules.cpp
   src/train/step_graphs.cpp
   src/train/trainer.cpp
   src/train/update_rule.cpp
+  src/train/whole_batch.cpp
   src/weights/heads.cpp
   src/weights/mismatch.cpp
   src/weights/paths.cpp

@@ -11,13 +11,14 @@
 #include "backends/cuda/gpu.hpp"
 #include "backends/cuda/graph.hpp"
 #include "backends/cuda/libraries/libraries.hpp"
+#include "backends/cuda/libraries/nccl.hpp"
 #include "backends/cuda/pool/pool.hpp"
 #include "tarn/error.hpp"
 
 namespace tarn::cuda {
 namespace {
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public Backend, public Linkable {
  public:
   explicit CudaBackend(int index) : gpu_(Gpu::find(index)) {
     // NVRTC is slow to start. It can do so while the GPU does, rather than in a layer's first call.
@@ -112,6 +113,8 @@ class CudaBackend final : public Backend {
   Work record_tasks(std::vector<Task> tasks) override {
     return record(std::bind_front(run_tasks, std::move(tasks)));
   }
+
+  std::unique_ptr<Link> link(const Ranks& ranks) override { return nccl_link(gpu_.index, ranks); }
 
  private:
   Prepared kernel_or_reason(const Op& op) {

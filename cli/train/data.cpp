@@ -12,6 +12,7 @@
 #include "core/src/files/file.hpp"
 #include "core/src/graph/trace.hpp"
 #include "nn/src/compile/differentiation.hpp"
+#include "nn/src/modules/batch_share.hpp"
 #include "nn/src/train/parameter_groups.hpp"
 
 namespace tarn::cli {
@@ -70,7 +71,7 @@ std::vector<TensorType> types_for(const Tensors& sample, int64_t count) {
 
 }  // namespace
 
-Data::Data(const DataPaths& paths, const DataUse& use) {
+Data::Data(const DataPaths& paths, const DataUse& use) : ranks_(use.ranks) {
   std::error_code ignored;
   const auto samples =
       fs::is_directory(paths.data[0], ignored) ? read_folder(paths, use) : read_arrays(paths, use);
@@ -78,6 +79,7 @@ Data::Data(const DataPaths& paths, const DataUse& use) {
   options.shuffle &= use.is_training;
   options.drop_last &= use.is_training;
   options.threads = use.threads;
+  options.ranks = use.ranks;
   in_file(paths.data[0], [&] { loader_ = std::make_unique<nn::DataLoader>(samples, options); });
 
   const int64_t full = std::min(options.batch, samples->size());
@@ -176,8 +178,21 @@ std::shared_ptr<const nn::Dataset> Data::read_arrays(const DataPaths& paths, con
   return arrays();
 }
 
-std::vector<TensorType> Data::output_types(const nn::Dataset& samples, int64_t count,
+std::vector<TensorType> Data::output_types(const nn::Dataset& samples, int64_t batch,
                                            const DataUse& use, bool with_loss) {
+  const int ranks = use.ranks.count();
+  if (ranks == 1) return types_of_share(samples, batch, batch, use, with_loss);
+  const auto types_of = [&](int64_t count) {
+    return at_place(
+        fmt::format("with {} ranks, a batch of {} gives a rank {}", ranks, batch, count),
+        [&] { return types_of_share(samples, count, batch, use, with_loss); });
+  };
+  if (batch > ranks && batch % ranks != 0) types_of(batch / ranks);
+  return types_of(ceil_div(batch, ranks));
+}
+
+std::vector<TensorType> Data::types_of_share(const nn::Dataset& samples, int64_t count,
+                                             int64_t batch, const DataUse& use, bool with_loss) {
   const nn::Module& model = *use.file.model;
   const nn::Batch sample = samples.sample(0, 0);
   const DType dtype = use.options.dtype == "f64" ? DType::f64 : DType::f32;
@@ -185,6 +200,13 @@ std::vector<TensorType> Data::output_types(const nn::Dataset& samples, int64_t c
   const auto inputs = input_types(model, types_for(sample.inputs, count), dtype);
 
   Trace trace(Device(), false);
+  const Tensor unknown = trace.input({{}, DType::i64});
+  const nn::BatchShare share({.ranks = use.ranks,
+                              .samples = count,
+                              .is_one_sample = batch == 1,
+                              .syncs_batch_norm = use.sync_batch_norm,
+                              .before = unknown,
+                              .total = unknown});
   nn::Differentiation::Arguments arguments;
   if (use.is_training) arguments.key = trace.input({{}, DType::i64});
   input_types_.clear();

@@ -14,6 +14,8 @@ struct DataUse {
   bool is_training;
   /// The classes of a folder, if they are settled already.
   std::vector<std::string> classes{};
+  Ranks ranks{};
+  bool sync_batch_norm = false;
 };
 
 /// Data that has been checked against the model and its loss.
@@ -25,6 +27,8 @@ class Data {
   nn::Batch next(const Device& device);
 
   nn::DataLoader& loader() { return *loader_; }
+  /// Those among which each batch is shared.
+  const Ranks& ranks() const { return ranks_; }
   /// Empty for arrays.
   const std::vector<std::string>& classes() const { return classes_; }
   /// What the user should know about how it is read.
@@ -33,10 +37,14 @@ class Data {
  private:
   std::shared_ptr<const nn::Dataset> read_folder(const DataPaths& paths, const DataUse& use);
   std::shared_ptr<const nn::Dataset> read_arrays(const DataPaths& paths, const DataUse& use);
-  /// The model's outputs for this many samples like the first, without running it.
-  std::vector<TensorType> output_types(const nn::Dataset& samples, int64_t count,
+  /// The model's outputs for a batch of this many samples like the first, without running it. Of
+  /// several ranks' shares it checks each size, and gives the outputs of the largest.
+  std::vector<TensorType> output_types(const nn::Dataset& samples, int64_t batch,
                                        const DataUse& use, bool with_loss);
+  std::vector<TensorType> types_of_share(const nn::Dataset& samples, int64_t count, int64_t batch,
+                                         const DataUse& use, bool with_loss);
 
+  Ranks ranks_;
   std::unique_ptr<nn::DataLoader> loader_;
   std::vector<DType> input_types_;
   std::vector<std::string> classes_;

@@ -26,7 +26,7 @@ double& momentum_of(auto& adam) { return adam.betas[0]; }
 
 }  // namespace
 
-nn::Recipe recipe_for(const nn::ModelFile& file, const TrainOptions& flags) {
+nn::Recipe recipe_for(const nn::ModelFile& file, const TrainOptions& flags, int ranks) {
   nn::Recipe recipe = file.training.value_or(nn::Recipe());
   const auto take = [](auto& member, const auto& flag) {
     if (flag) member = *flag;
@@ -34,7 +34,7 @@ nn::Recipe recipe_for(const nn::ModelFile& file, const TrainOptions& flags) {
   take(recipe.epochs, flags.epochs);
   for (const nn::DeclaredInput& input : file.model->declared_inputs()) {
     if (input.shape && !input.shape->empty() && input.shape->front() > 0)
-      recipe.batch = input.shape->front();
+      recipe.batch = checked_mul(input.shape->front(), ranks);
   }
   take(recipe.batch, flags.batch);
   for (const std::string& path : flags.frozen)

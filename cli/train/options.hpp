@@ -25,6 +25,8 @@ struct TrainOptions {
   bool resume = false;
   std::string log;
   std::string plot;
+  bool sync_batch_norm = false;
+  RankOptions rank_options;
 
   // These override the recipe.
   std::optional<int64_t> epochs;
@@ -42,7 +44,7 @@ struct TrainOptions {
 };
 
 /// The file's recipe, or the default one, with the flags' changes.
-nn::Recipe recipe_for(const nn::ModelFile& file, const TrainOptions& flags);
+nn::Recipe recipe_for(const nn::ModelFile& file, const TrainOptions& flags, int ranks = 1);
 
 void train(const Options& options, const TrainOptions& flags);
 void score(const Options& options, const TrainOptions& flags);

@@ -55,8 +55,9 @@ bool is_of_finished_run(const fs::path& checkpoint) try {
 
 }  // namespace
 
-TrainOutputs::TrainOutputs(const Options& options, const TrainOptions& flags)
+TrainOutputs::TrainOutputs(const Options& options, const TrainOptions& flags, const Ranks& ranks)
     : flags_(flags), checkpoint_(checkpoint_for(flags)) {
+  if (!ranks.is_first()) return;
   const std::vector<std::string> inputs = input_paths(options, flags);
   std::set<fs::path> places;
   for (const auto& [path, format] : {std::pair<fs::path, const char*>(flags.output, ".safetensors"),

@@ -8,8 +8,8 @@ namespace tarn::cli {
 /// The files that one `tarn train` writes.
 class TrainOutputs {
  public:
-  /// Checks their paths, so that a bad one fails before any work.
-  TrainOutputs(const Options& options, const TrainOptions& flags);
+  /// Checks their paths, so that a bad one fails before any work. Only rank 0 needs them.
+  TrainOutputs(const Options& options, const TrainOptions& flags, const Ranks& ranks);
 
   const std::filesystem::path& checkpoint() const { return checkpoint_; }
   /// If the checkpoint is that of an unfinished run, this moves it aside, and says where to.

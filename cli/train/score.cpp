@@ -12,10 +12,12 @@
 namespace tarn::cli {
 
 nn::TrainerOptions with_flags(nn::TrainerOptions given, const Options& options,
-                              const TrainOptions& flags) {
+                              const TrainOptions& flags, const Ranks& ranks) {
   given.dtype = options.dtype.empty() ? DType::f32 : parse_dtype(options.dtype);
   given.compile.allow_tf32 = options.allow_tf32;
   given.compile.deterministic = !flags.nondeterministic;
+  given.sync_batch_norm = flags.sync_batch_norm;
+  given.ranks = ranks;
   return given;
 }
 
@@ -27,7 +29,7 @@ Tally scored(nn::Trainer& trainer, Data& data, const nn::LossConfig& loss, const
   for (int64_t done = 1; done <= batches; ++done) {
     stop_if_interrupted();
     const nn::Batch batch = data.next(device);
-    tally.add(trainer.evaluate(batch), batch, loss);
+    tally.add(trainer.evaluate(batch), batch, loss, data.ranks());
     tally.seconds = stopwatch.seconds();
     bar.show(done, tally);
   }

@@ -7,7 +7,7 @@ namespace tarn::cli {
 
 /// The options that the command line sets, on top of the recipe's.
 nn::TrainerOptions with_flags(nn::TrainerOptions given, const Options& options,
-                              const TrainOptions& flags);
+                              const TrainOptions& flags, const Ranks& ranks = {});
 
 /// The model's figures on all of the data, outside training mode.
 Tally scored(nn::Trainer& trainer, Data& data, const nn::LossConfig& loss, const Device& device);

@@ -13,7 +13,9 @@ struct Tally {
   double hits = 0;
   double seconds = 0;
 
-  void add(const nn::StepResult& result, const nn::Batch& batch, const nn::LossConfig& loss);
+  /// The ranks call it together, each with its share of the batch.
+  void add(const nn::StepResult& result, const nn::Batch& batch, const nn::LossConfig& loss,
+           const Ranks& ranks);
 
   double loss() const { return loss_sum / samples; }
   /// A regression has none.

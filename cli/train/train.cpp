@@ -22,22 +22,21 @@ namespace {
 /// An epoch ends with a checkpoint, unless that would take more than this share of the time.
 constexpr double most_time_saving = 0.05;
 
-void say(const std::string& line) { std::cout << line << '\n' << std::flush; }
-
 class Run {
  public:
-  Run(const Options& options, const TrainOptions& flags)
+  Run(const Options& options, const TrainOptions& flags, const Ranks& ranks)
       : options_(options),
         flags_(flags),
+        ranks_(ranks),
         file_(load_model(options)),
-        recipe_(recipe_for(file_, flags)),
-        device_(options.device()),
-        outputs_(options, flags),
+        recipe_(recipe_for(file_, flags, ranks.count())),
+        device_(options.device(ranks)),
+        outputs_(options, flags, ranks),
         counters_(*file_.model, recipe_.groups),
-        data_(flags.data, {file_, recipe_, options, flags.threads, true}),
+        data_(flags.data, use_for(true, {})),
         per_epoch_(data_.loader().batches_per_epoch()),
         trainer_(*file_.model, recipe_.loss_function(), recipe_.optimizer, device_,
-                 with_flags(recipe_.trainer_options(per_epoch_), options, flags)),
+                 with_flags(recipe_.trainer_options(per_epoch_), options, flags, ranks)),
         identity_{{"data", data_.loader().dataset().fingerprint()},
                   {"batch", std::to_string(recipe_.batch)},
                   {"shuffle", fmt::to_string(recipe_.shuffle)},
@@ -46,8 +45,8 @@ class Run {
                   {"augmentation", nn::described("", recipe_.augmentation.settings())},
                   {"picture", "{" + nn::json_members(file_.picture) + "}"}} {
     if (!flags.validation.data.empty())
-      validation_.emplace(flags.validation,
-                          DataUse{file_, recipe_, options, flags.threads, false, data_.classes()});
+      validation_.emplace(flags.validation, use_for(false, data_.classes()));
+    require_same_run();
     defer_interrupts();
     for (const std::string& remark : data_.remarks()) say(remark);
     flags.resume ? resume() : start();
@@ -64,8 +63,11 @@ class Run {
       const bool was_asked = dynamic_cast<const Interrupted*>(&error) != nullptr;
       if (!is_saving_ && (was_asked || trainer_.steps() > saved_steps_.value_or(0))) save();
       if (saved_steps_ && has_checkpoint()) say(what_is_kept() + " Go on from it with --resume.");
+      // Another rank may have noticed the same signal first.
+      if (!was_asked && ranks_.count() > 1) stop_if_interrupted();
       throw;
     }
+    if (!ranks_.is_first()) return;
     NamedTensors weights = nn::weights(*file_.model);
     counters_.add_to(weights, trainer_.steps());
     outputs_.write_weights(weights, data_.classes());
@@ -74,7 +76,26 @@ class Run {
   }
 
  private:
+  void say(const std::string& line) const {
+    if (ranks_.is_first()) std::cout << line << '\n' << std::flush;
+  }
+
+  DataUse use_for(bool is_training, const std::vector<std::string>& classes) const {
+    return {file_,       recipe_, options_, flags_.threads,
+            is_training, classes, ranks_,   flags_.sync_batch_norm};
+  }
+
+  /// Each machine has its own copy of the files.
+  void require_same_run() {
+    if (ranks_.count() == 1) return;
+    for (const auto& [name, text] : identity_) ranks_.require_same(name, text);
+    ranks_.require_same("validation data",
+                        validation_ ? validation_->loader().dataset().fingerprint() : "none");
+  }
+
   void start() {
+    // The trainer gives the others these weights.
+    if (!ranks_.is_first()) return;
     nn::Module& model = *file_.model;
     if (options_.dtype == "f64") model.to(DType::f64);
     const auto seed = static_cast<std::uint64_t>(recipe_.seed);
@@ -93,7 +114,7 @@ class Run {
 
   void resume() {
     const std::filesystem::path& path = outputs_.checkpoint();
-    if (!has_checkpoint())
+    if (ranks_.is_first() && !has_checkpoint())
       throw InvalidArgument(printable(path.string()) +
                             ": there is no such checkpoint; leave out --resume to start a new run");
     nn::Trainer::Notes notes = trainer_.load_checkpoint(path, identity_);
@@ -141,7 +162,7 @@ class Run {
       stop_if_interrupted();
       const nn::Batch batch = data_.next(device_);
       history_.last_lr = trainer_.learning_rate();
-      history_.current.add(trainer_.step(batch), batch, recipe_.loss);
+      history_.current.add(trainer_.step(batch), batch, recipe_.loss, ranks_);
       history_.current.seconds += stopwatch.lap();
       bar.show(trainer_.steps() - first, history_.current);
       if (since_saved_.seconds() >= flags_.checkpoint_seconds) save();
@@ -150,6 +171,7 @@ class Run {
   }
 
   void save() {
+    if (!ranks_.is_first()) return;
     is_saving_ = true;
     const Stopwatch stopwatch;
     nn::Trainer::Notes notes = identity_;
@@ -169,7 +191,7 @@ class Run {
 
   void write_curves() const {
     const std::string& name = file_.model->name();
-    if (!history_.rows.empty())
+    if (ranks_.is_first() && !history_.rows.empty())
       outputs_.write_curves(history_, name.empty() ? options_.model : name);
   }
 
@@ -183,6 +205,7 @@ class Run {
 
   const Options& options_;
   const TrainOptions& flags_;
+  Ranks ranks_;
   nn::ModelFile file_;
   nn::Recipe recipe_;
   Device device_;
@@ -207,7 +230,12 @@ class Run {
 void train(const Options& options, const TrainOptions& flags) {
   // A closed pipe must not end a long run, and a size limit gets a message.
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
-  Run(options, flags).finish();
+  const Ranks ranks = Ranks::join(flags.rank_options);
+  // Rank 0 hears of every rank's error, and reports it.
+  if (!ranks.is_first()) std::cerr.setstate(std::ios::badbit);
+  if (ranks.is_first() && ranks.count() > 1)
+    std::cout << fmt::format("Training on {} ranks\n", ranks.count()) << std::flush;
+  ranks.together([&] { Run(options, flags, ranks).finish(); });
 }
 
 }  // namespace tarn::cli

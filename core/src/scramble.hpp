@@ -11,10 +11,13 @@ constexpr std::uint64_t scramble(std::uint64_t bits) {
   return bits ^ bits >> 31;
 }
 
+/// Adding this to a key moves each of its values up by one position.
+inline constexpr std::uint64_t position_step = 0x9e3779b97f4a7c15;
+
 /// Uniform in [0, 1). Any element's value comes from its position alone.
 constexpr float random_unit(std::uint64_t key, std::uint64_t position) {
   return static_cast<float>(
-             static_cast<std::int32_t>(scramble(key + position * 0x9e3779b97f4a7c15) >> 40)) *
+             static_cast<std::int32_t>(scramble(key + position * position_step) >> 40)) *
          0x1p-24F;
 }
 

@@ -24,8 +24,9 @@ std::vector<Lifetime> lifetimes_of(Code& code) {
   std::vector<Lifetime> all(code.buffers.size());
   for (std::size_t i = 0; const Launch& launch : code.launches) {
     const auto use = [&](const Address& address) {
-      Lifetime& own = all[address.buffer];
-      Buffer& buffer = code.buffers[address.buffer];
+      const BufferId id = code.buffers[address.buffer].whole.value_or(address.buffer);
+      Lifetime& own = all[id];
+      Buffer& buffer = code.buffers[id];
       if (buffer.home != Buffer::Home::arena) return;
       own = {&buffer, checked_mul(ceil_div(buffer.bytes, scratch_alignment), scratch_alignment),
              own.buffer != nullptr ? own.first : i, i};
@@ -81,9 +82,7 @@ int64_t place(const std::vector<Lifetime>& lifetimes) {
   return size;
 }
 
-}  // namespace
-
-void lay_out_arena(Code& code) {
+void place_whole_buffers(Code& code) {
   const std::vector<Lifetime> lifetimes = lifetimes_of(code);
   const int64_t least = code.arena_bytes = place(lifetimes);
   if (!code.replays || lifetimes.empty()) return;
@@ -94,6 +93,15 @@ void lay_out_arena(Code& code) {
     code.arena_bytes = place(prolonged(lifetimes, code.launches.size(), most_bytes));
     most_bytes /= 2;
   } while (code.arena_bytes - least > least / 256 + spare_bytes);
+}
+
+}  // namespace
+
+void lay_out_arena(Code& code) {
+  place_whole_buffers(code);
+  for (Buffer& buffer : code.buffers) {
+    if (buffer.whole) buffer.position += code.buffers[*buffer.whole].position;
+  }
 }
 
 }  // namespace tarn

@@ -28,6 +28,8 @@ struct BuildOptions {
   bool replays = false;
 };
 
+/// Moves each Collective up to where its inputs are made.
+void schedule_collectives(Graph& graph);
 /// Takes batch norm into the convolution before it, where that is about as accurate.
 void fold_norms(Graph& graph);
 /// Works out whatever does not depend on an input.

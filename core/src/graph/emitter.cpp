@@ -8,6 +8,7 @@
 #include "core/src/graph/hazards.hpp"
 #include "core/src/graph/shared_constants.hpp"
 #include "core/src/planner.hpp"
+#include "core/src/scratch.hpp"
 
 namespace tarn {
 namespace {
@@ -91,6 +92,46 @@ Stored Emitter::writable(const HeldRef& value, MemoryFormat format) {
   Stored target = allocate({value->type.shape, value->type.dtype, format});
   copy(source, target);
   return target;
+}
+
+bool Emitter::fills_own_buffer(const Stored& stored, const TensorType& type) const {
+  const Buffer& buffer = code.buffers[*stored.buffer];
+  return buffer.home == Buffer::Home::arena && !buffer.whole && buffer.bytes == type.bytes() &&
+         stored.layout.is_dense(type.format);
+}
+
+Stored Emitter::taken(const HeldRef& value, const TensorType& type) {
+  Stored stored = as_it_is(*value);
+  // The two holders are `value` and `stored`.
+  if (value.use_count() > 1 || stored.buffer.use_count() > 2 || !fills_own_buffer(stored, type)) {
+    const Stored source = std::exchange(stored, allocate(type));
+    copy(source, stored);
+  }
+  makers_.erase(*stored.buffer);
+  return stored;
+}
+
+std::vector<Stored> Emitter::side_by_side(const std::vector<HeldRef>& values,
+                                          const std::vector<TensorType>& types) {
+  std::vector<Stored> all;
+  std::vector<int64_t> offsets;
+  int64_t bytes = 0;
+  for (const TensorType& type : types) {
+    all.push_back(values.empty() ? allocate(type) : taken(values[all.size()], type));
+    offsets.push_back(append_scratch(bytes, type.bytes()));
+  }
+  const TensorType flat{{bytes / size_of(types[0].dtype)}, types[0].dtype};
+  // One value stays a buffer of its own, which can then become an output without a copy.
+  const Stored whole =
+      types.size() == 1 ? Stored{all[0].buffer, flat.dtype, Strided::dense(flat)} : allocate(flat);
+  for (std::size_t i = 0; types.size() > 1 && i < types.size(); ++i) {
+    Buffer& part = code.buffers[*all[i].buffer];
+    part.whole = *whole.buffer;
+    part.position = offsets[i];
+  }
+  if (values.empty()) launch(device.plan(Fill{flat}), {}, {whole});
+  all.push_back(whole);
+  return all;
 }
 
 Stored Emitter::packed(Held& weight, const Plan& plan) {
@@ -198,9 +239,7 @@ void Emitter::launch(std::string name, std::function<void(const Buffers&)> run,
 
 void Emitter::add_output(Held& value) {
   Stored stored = as_it_is(value);
-  const Buffer& buffer = code.buffers[*stored.buffer];
-  if (buffer.home != Buffer::Home::arena || buffer.bytes != value.type.bytes() ||
-      !stored.layout.is_dense(value.type.format)) {
+  if (!fills_own_buffer(stored, value.type)) {
     const Stored source = std::exchange(stored, allocate(value.type));
     copy(source, stored);
   }

@@ -48,6 +48,10 @@ class Emitter {
   Stored dense(Held& value, MemoryFormat format);
   /// Dense, in a buffer that nothing else will read.
   Stored writable(const HeldRef& value, MemoryFormat format);
+  /// Dense and side by side in one buffer, which comes last. Nothing else will read any of them.
+  /// Without values they are zeros.
+  std::vector<Stored> side_by_side(const std::vector<HeldRef>& values,
+                                   const std::vector<TensorType>& types);
   /// As the plan takes its second input.
   Stored packed(Held& weight, const Plan& plan);
 
@@ -82,6 +86,10 @@ class Emitter {
     std::vector<Strided> outputs;
   };
 
+  /// Whether it is dense in that type, and all of a buffer that may be put anywhere.
+  bool fills_own_buffer(const Stored& stored, const TensorType& type) const;
+  /// Like `writable`, and it fills its buffer.
+  Stored taken(const HeldRef& value, const TensorType& type);
   void set_plan(std::size_t launch, const Plan& plan);
   bool redirect(const Stored& from, const Stored& to);
   void update_in_place(BufferId input, BufferId result, const TensorType& type);

@@ -133,6 +133,7 @@ void fold_constants(Graph& graph, bool with_values) {
     const bool folds =
         !node.inputs.empty() && node.outputs.size() == 1 &&
         !std::holds_alternative<Callback>(node.action) &&
+        !std::holds_alternative<Collective>(node.action) &&
         std::ranges::all_of(node.inputs, [&](ValueId id) { return known[id] != nullptr; });
     if (folds) {
       Tensors inputs;

@@ -15,6 +15,7 @@ std::vector<int> Graph::count_readers() const {
   for (const ValueId output : outputs) ++readers[output];
   for (const IndexCheck& check : checks) ++readers[check.extremes];
   for (const Node& node : std::views::reverse(nodes)) {
+    if (std::holds_alternative<Collective>(node.action)) ++readers[node.outputs[0]];
     if (std::ranges::none_of(node.outputs, [&](ValueId id) { return readers[id] > 0; })) continue;
     for (const ValueId input : node.inputs) ++readers[input];
   }

@@ -9,6 +9,8 @@
 
 namespace tarn {
 
+class Link;
+
 using ValueId = std::size_t;
 
 /// It may be more exact than its value's type, and on any device.
@@ -28,8 +30,18 @@ struct Callback {
   TensorFunction function;
 };
 
+/// Adds each of its inputs up over all ranks, in one message. They have one type, f32 or f64. It
+/// runs even if nothing reads its results, because the other ranks wait for it.
+struct Collective {
+  Link* link;
+  /// Tells it from the graph's others, and is the same on every rank.
+  int64_t number;
+  /// Whether this rank adds nothing, so that its inputs only say where it belongs in the graph.
+  bool gives_zeros = false;
+};
+
 struct Node {
-  using Action = std::variant<Constant, View, Assemble, Callback, Op>;
+  using Action = std::variant<Constant, View, Assemble, Callback, Collective, Op>;
 
   Action action;
   /// If an operator reads its output's old values, those are one more input.

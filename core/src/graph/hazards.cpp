@@ -61,6 +61,9 @@ std::vector<Use> uses_of(const Code& code, const Launch& launch) {
   for (const Address& input : launch.inputs) add(input, false);
   for (const Address& output : launch.outputs) add(output, true);
   if (launch.scratch) add(*launch.scratch, true);
+  // As if they all wrote one more buffer.
+  if (const auto end = std::ssize(code.buffers); launch.is_collective)
+    uses.push_back({{-end - 1, -end}, true});
   return uses;
 }
 

@@ -6,6 +6,8 @@
 #include "core/src/graph/strided_ops.hpp"
 #include "core/src/graph/trace.hpp"
 #include "core/src/planner.hpp"
+#include "core/src/ranks/transport.hpp"
+#include "core/src/scramble.hpp"
 
 namespace tarn {
 namespace {
@@ -98,6 +100,23 @@ HeldRef lower_callback(const Callback& callback, const Values& inputs, const Ten
   // A module may allocate or wait.
   emitter.code.replays = false;
   return held(type, target);
+}
+
+Values lower_collective(const Collective& collective, const Values& inputs, const Types& types,
+                        Emitter& emitter) {
+  const std::vector<Stored> stored = emitter.side_by_side(inputs, types);
+  const Stored& whole = stored.back();
+  const int64_t count = whole.layout.shape[0];
+  const auto run = [link = collective.link, count, dtype = whole.dtype](const Buffers& buffers) {
+    link->sum(buffers.out[0], count, dtype, buffers.stream);
+  };
+  emitter.launch("sum over ranks", run, {whole}, {whole});
+  emitter.code.launches.back().is_collective = true;
+  for (const int64_t word : {collective.number, count, static_cast<int64_t>(whole.dtype)})
+    emitter.code.collectives = scramble(emitter.code.collectives + word + 1);
+  Values results;
+  for (const TensorType& type : types) results.push_back(held(type, stored[results.size()]));
+  return results;
 }
 
 /// The plan, unless the operator would do better in parts: fast backends come first, then its
@@ -213,6 +232,9 @@ Values lower_node(const Node::Action& action, const Values& inputs, const Types&
           [&](const Callback& callback) {
             return Values{lower_callback(callback, inputs, types[0], emitter)};
           },
+          [&](const Collective& collective) {
+            return lower_collective(collective, inputs, types, emitter);
+          },
           [&](const Op& op) {
             if (types[0].bytes() == 0 || std::ranges::any_of(inputs, [](const HeldRef& input) {
                   return input->type.bytes() == 0;
@@ -260,6 +282,7 @@ Values lower_graph(Graph graph, Values inputs, Emitter& emitter) {
 Code build(Graph graph, const std::vector<Shape>& input_strides, const Device& device,
            const BuildOptions& options) {
   const Untaped own_business;
+  schedule_collectives(graph);
   fold_norms(graph);
   graph.remove_dead_nodes();
   fold_constants(graph, options.with_values);

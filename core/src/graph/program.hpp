@@ -21,6 +21,8 @@ struct Buffer {
   Tensor constant{};
   /// Its offset in the arena, or its number among the inputs or the outputs.
   int64_t position = 0;
+  /// If it is a part of another buffer of the arena. Until that is placed, `position` is within it.
+  std::optional<BufferId> whole{};
 };
 
 struct Address {
@@ -38,6 +40,8 @@ struct Launch {
   std::optional<Address> scratch{};
   /// Unless it packs a weight or calls a module.
   std::optional<Plan> plan{};
+  /// Those that are run one after another, in the same order on every rank.
+  bool is_collective = false;
 
   bool reads(BufferId id) const { return std::ranges::count(inputs, id, &Address::buffer) > 0; }
   bool writes(BufferId id) const { return std::ranges::count(outputs, id, &Address::buffer) > 0; }
@@ -52,6 +56,8 @@ struct Code {
   int64_t arena_bytes = 0;
   /// Whether a GPU runs it as a recorded graph, on dense copies of the inputs.
   bool replays = false;
+  /// A digest of its sums over the ranks, in their order. It is 0 if there are none.
+  std::uint64_t collectives = 0;
 };
 
 /// Places the buffers so that each reuses memory that earlier ones are done with.

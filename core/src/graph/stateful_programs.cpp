@@ -6,6 +6,7 @@
 #include "core/src/autodiff/kept_memory.hpp"
 #include "core/src/graph/apply.hpp"
 #include "core/src/graph/trace.hpp"
+#include "core/src/ranks/group.hpp"
 
 namespace tarn {
 namespace {
@@ -52,9 +53,12 @@ struct StatefulPrograms::Recording {
   std::map<std::size_t, Tensor> inputs{};
   Work to_results{};
   Work rest{};
+  /// The run with the other ranks in which it was made.
+  int64_t made_in = 0;
 };
 
-StatefulPrograms::StatefulPrograms(const BuildOptions& options) : options_(options) {
+StatefulPrograms::StatefulPrograms(const BuildOptions& options, const Ranks& ranks)
+    : options_(options), ranks_(ranks) {
   options_.choices = choices_.get();
   set_choices({});
 }
@@ -98,6 +102,30 @@ StatefulPrograms::Recording& StatefulPrograms::recording_for(
   return *recordings_.emplace_front(std::make_shared<Recording>(std::move(fresh)));
 }
 
+StatefulPrograms::Recording* StatefulPrograms::agreed_with_ranks(const Code& code,
+                                                                 Recording* recording) {
+  constexpr int64_t never = -1;
+  const int64_t made_in = recording == nullptr ? never : recording->rest ? recording->made_in : 0;
+  const auto digest = static_cast<int64_t>(code.collectives);
+  bool are_alike = true;
+  for (const auto& [other_digest, other_made_in] :
+       ranks_.group()->meet(RankGroup::Topic::launch, {digest, made_in})) {
+    if (other_digest != digest)
+      throw InvalidArgument(
+          "the ranks would add up different things; the model and the loss must take the same "
+          "steps for every size of batch");
+    if (other_made_in == never) recording = nullptr;
+    are_alike &= other_made_in == made_in;
+  }
+  ++runs_with_ranks_;
+  // Ranks may only replay collectives that they have recorded together.
+  if (recording != nullptr && (!are_alike || made_in == 0)) {
+    recording->to_results = recording->rest = nullptr;
+    recording->made_in = runs_with_ranks_;
+  }
+  return recording;
+}
+
 void StatefulPrograms::launch(const Program& program, Program::Frame frame, Recording* recording,
                               const Device& device) const {
   if (recording != nullptr) {
@@ -115,6 +143,24 @@ void StatefulPrograms::launch(const Program& program, Program::Frame frame, Reco
     recording->to_results = program.record(recording->phases.to_results, frame, device);
     recording->rest = program.record(recording->phases.rest, frame, device);
   }
+}
+
+Tensors StatefulPrograms::results_of(const Program& program, const Tensors& given,
+                                     Recording* recording, const Device& device,
+                                     bool is_from_host) const {
+  const Stream side = side_stream_.get();
+  Tensors results = recording != nullptr ? recording->outputs : program.new_outputs(device);
+  launch(program, {given, results, arena_}, recording, device);
+
+  const std::size_t checks = results.size() - program.code().checks.size();
+  for (std::size_t i = 0; i < results.size() && !device.backend().is_host(); ++i) {
+    if (is_from_host || results[i].shape().empty() || i >= checks)
+      results[i] = results[i].on_stream(side).to(Device());
+    else if (recording != nullptr)
+      results[i] = results[i].clone();
+  }
+  device.backend().synchronize(side);
+  return results;
 }
 
 Tensors StatefulPrograms::run(const Function& function, const Tensors& state, const Tensors& inputs,
@@ -143,17 +189,15 @@ Tensors StatefulPrograms::run(const Function& function, const Tensors& state, co
   const Tensors given = only_defined(std::move(all));
   Recording* recording =
       program.code().replays ? &recording_for(entry, given, state.size(), device) : nullptr;
-  Tensors results = recording != nullptr ? recording->outputs : program.new_outputs(device);
-  launch(program, {given, results, arena_}, recording, device);
-
-  const std::size_t checks = results.size() - program.code().checks.size();
-  for (std::size_t i = 0; i < results.size() && !device.backend().is_host(); ++i) {
-    if (is_from_host || results[i].shape().empty() || i >= checks)
-      results[i] = results[i].on_stream(side).to(Device());
-    else if (recording != nullptr)
-      results[i] = results[i].clone();
+  Tensors results;
+  if (program.code().collectives == 0) {
+    results = results_of(program, given, recording, device, is_from_host);
+  } else {
+    recording = agreed_with_ranks(program.code(), recording);
+    const auto waiting = ranks_.group()->deadline();
+    results = results_of(program, given, recording, device, is_from_host);
+    ranks_.group()->expect_to_finish(device);
   }
-  device.backend().synchronize(side);
   return entry->with_gaps(program.checked(std::move(results)));
 }
 

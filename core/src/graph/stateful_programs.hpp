@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/src/graph/program_cache.hpp"
+#include "tarn/ranks.hpp"
 
 namespace tarn {
 
@@ -12,7 +13,8 @@ class StatefulPrograms {
   /// It assigns new values, of the same types, to any of `state`, and returns other results.
   using Function = std::function<Tensors(Tensors& state, const Tensors& inputs)>;
 
-  explicit StatefulPrograms(const BuildOptions& options);
+  /// All the ranks run a function together if it has a Collective.
+  explicit StatefulPrograms(const BuildOptions& options, const Ranks& ranks = {});
 
   /// `state` is dense, and is overwritten. A replay is recorded again if any of it has moved.
   /// `words` must tell the function from any other. Inputs and results may be undefined.
@@ -36,12 +38,19 @@ class StatefulPrograms {
   /// The first `resident` inputs stay where they are.
   Recording& recording_for(const std::shared_ptr<const ProgramCache::Entry>& entry,
                            const Tensors& inputs, std::size_t resident, const Device& device);
+  /// Waits until every rank is ready to run such code, and returns the recording that it may use.
+  Recording* agreed_with_ranks(const Code& code, Recording* recording);
+  /// Runs it, and returns the results where `run` says that they are.
+  Tensors results_of(const Program& program, const Tensors& given, Recording* recording,
+                     const Device& device, bool is_from_host) const;
   /// Replays it if it has been recorded, and has the side stream wait for the results.
   void launch(const Program& program, Program::Frame frame, Recording* recording,
               const Device& device) const;
 
   std::shared_ptr<Choices> choices_ = std::make_shared<Choices>();
   BuildOptions options_;
+  Ranks ranks_;
+  int64_t runs_with_ranks_ = 0;
   std::unique_ptr<ProgramCache> programs_;
   /// For copies to and from the host, which then go on beside the work.
   std::shared_ptr<void> side_stream_;

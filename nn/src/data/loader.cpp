@@ -73,7 +73,8 @@ class DataLoader::Queue {
             to_string(tensor.shape()));
     }
     const int count = options_.threads > 0 ? options_.threads : granted_threads();
-    const int64_t batch = std::min(options_.batch, dataset_->size());
+    const int64_t batch =
+        ceil_div(std::min(options_.batch, dataset_->size()), options_.ranks.count());
     share_ = ceil_div(batch, 2 * count);
     // Two batches, or as many as keep every thread busy.
     while (std::ssize(jobs_) < std::max<int64_t>(2, ceil_div(2 * count, batch))) add_job();
@@ -98,10 +99,11 @@ class DataLoader::Queue {
   void add_job() {
     const int64_t number = next_position_ / per_epoch_;
     const int64_t first = next_position_ % per_epoch_ * options_.batch;
+    const Range own = options_.ranks.share_of(std::min(options_.batch, dataset_->size() - first));
     Job job{!jobs_.empty() && jobs_.back().epoch->number == number
                 ? jobs_.back().epoch
                 : std::make_shared<const Epoch>(number, dataset_->size(), options_),
-            first, std::min(options_.batch, dataset_->size() - first)};
+            first + own.begin, own.end - own.begin};
     for (const Tensor& tensor : like_) {
       TensorType type{tensor.shape(), tensor.dtype()};
       type.shape[0] = job.size;

@@ -1,8 +1,20 @@
 #pragma once
 
-#include "tarn/tensor.hpp"
+#include "tarn/nn/functions.hpp"
 
 namespace tarn::nn {
+
+struct BatchNormalized : Normalized {
+  /// The factor that makes the variance unbiased. It is a tensor only if ranks share statistics.
+  Operand correction;
+};
+
+/// As `normalize`, over axes that start with the batch's. If the ranks of a trainer are to share
+/// their statistics, it is over all their samples.
+BatchNormalized normalize_batch(const Tensor& x, const std::vector<int>& axes, const Tensor& weight,
+                                const Tensor& bias, double eps);
+/// Whether `normalize_batch` has only one value for each channel, given that this rank has `count`.
+bool lacks_variance(const Tensor& x, double count);
 
 struct ChannelNormOptions {
   double eps;

@@ -8,6 +8,7 @@
 #include "core/src/ops/convolution.hpp"
 #include "core/src/ops/rules.hpp"
 #include "nn/src/functions/channel_norm.hpp"
+#include "nn/src/modules/batch_share.hpp"
 #include "tarn/nn/functions.hpp"
 
 namespace tarn::nn {
@@ -23,10 +24,15 @@ struct Norm {
   double eps;
   /// False for RMS norm, which leaves the mean in.
   bool centres;
+  /// Whether the statistics are those of all ranks.
+  bool is_shared;
   std::vector<int> axes;
 
   explicit Norm(const Settings& settings)
-      : eps(settings[0]), centres(settings[1] != 0), axes(settings.begin() + 2, settings.end()) {}
+      : eps(settings[0]),
+        centres(settings[1] != 0),
+        is_shared(settings[2] != 0),
+        axes(settings.begin() + 3, settings.end()) {}
 
   Tensor mean_of(const Tensor& values) const { return values.mean(axes, keep_axes); }
 
@@ -72,18 +78,50 @@ Tensors normalized(const Tensors& inputs, const Settings& settings) {
           mean, variance};
 }
 
-/// Likewise, with both statistics from one pass, and then the factor on x. The mean of the squares
-/// less the square of the mean would cancel, unless the values are first moved near 0.
+bool shares_statistics(const Tensor& x) {
+  const BatchShare* share = BatchShare::current();
+  return share != nullptr && share->facts.syncs_batch_norm && is_traced(x);
+}
+
+struct Moments {
+  Tensor mean;
+  Tensor variance;
+  /// Of the values behind each mean. It is undefined for a rank's own.
+  Tensor count{};
+};
+
+/// Those of all ranks. Each fills its own row of a table, so that one sum gives them all every row,
+/// and no squares of means have to cancel.
+Moments pooled(const Moments& own, int64_t count) {
+  const BatchShare& share = *BatchShare::current();
+  Shape shape(own.mean.shape().size(), 1);
+  shape[0] = share.facts.ranks.count();
+  std::vector<double> marks(shape[0]);
+  marks[share.facts.ranks.rank()] = 1;
+  const Tensor row = Tensor::from(shape, marks).to(own.mean.dtype());
+  const Tensors table = share.sum({own.mean * row, own.variance * row, row * count});
+  const Tensor total = table[2].sum(0, keep_axes);
+  const Tensor weights = table[2] / total;
+  const Tensor mean = (table[0] * weights).sum(0, keep_axes);
+  const Tensor apart = table[0] - mean;
+  return {mean, ((table[1] + apart * apart) * weights).sum(0, keep_axes), total};
+}
+
+/// Likewise, with both statistics from one pass, and then the factor on x and any shared count. The
+/// mean of the squares less the square of the mean would cancel, unless the values are first moved
+/// near 0.
 Tensors normalized_over_batch(const Tensors& inputs, const Settings& settings) {
   const Norm norm(settings);
   const Tensor origin = norm.typical(inputs[0]);
   const Tensor x = inputs[0].to(origin.dtype());
   const Tensor moved = x - origin;
   const Tensor offset = norm.mean_of(moved);
-  const Tensor variance = relu(norm.mean_of(moved * moved) - offset * offset);
-  const Tensor mean = offset + origin;
+  const Tensor spread = relu(norm.mean_of(moved * moved) - offset * offset);
+  const Moments own{offset + origin, spread};
+  const auto [mean, variance, count] =
+      norm.is_shared ? pooled(own, x.shape().elements() / offset.shape().elements()) : own;
   const Tensor gain = affine(rsqrt(variance + norm.eps), inputs[1], {});
-  return {affine(x - mean, gain, inputs[2]).to(inputs[0].dtype()), mean, variance, gain};
+  return {affine(x - mean, gain, inputs[2]).to(inputs[0].dtype()), mean, variance, gain, count};
 }
 
 /// From dy, x, the weight, the bias, and the rest of what the forward pass gave, these two give the
@@ -114,18 +152,26 @@ Tensors gradient_over_batch(const Tensors& inputs, const Settings& settings) {
   const Tensor moment = (dy * centred).sum(norm.axes, keep_axes);
   const Tensor scale = rsqrt(inputs[5] + norm.eps);
   const Tensor of_weight = moment * scale;
-  const double share =
+  // The parameters' gradients stay this rank's own, since they are added up with all the others.
+  Tensors sums{of_weight, total};
+  Operand share =
       -static_cast<double>(gain.shape().elements()) / static_cast<double>(dy.shape().elements());
-  const Tensor slope = of_weight * scale * gain * share;
-  const Tensor shift = total * gain * share;
+  if (norm.is_shared) {
+    sums = BatchShare::current()->sum(sums);
+    share = -1 / inputs[7];
+  }
+  const Tensor slope = sums[0] * scale * gain * share;
+  const Tensor shift = sums[1] * gain * share;
   return {(dy * gain + (centred * slope + shift)).to(inputs[1].dtype()),
           inputs[2].defined() ? sum_to(of_weight, inputs[2].shape()) : Tensor(),
           inputs[3].defined() ? sum_to(total, inputs[3].shape()) : Tensor()};
 }
 
-Normalized norm_of(const Tensors& inputs, const std::vector<int>& axes, double eps, bool centres) {
+/// It gives y and the moments.
+std::pair<Tensor, Moments> norm_of(const Tensors& inputs, const std::vector<int>& axes, double eps,
+                                   bool centres, bool is_shared = false) {
   require_floating(inputs[0].type());
-  Settings settings{eps, centres ? 1.0 : 0.0};
+  Settings settings{eps, centres ? 1.0 : 0.0, is_shared ? 1.0 : 0.0};
   settings.insert(settings.end(), axes.begin(), axes.end());
   const bool over_batch = Norm(settings).spans_batch(inputs[0], inputs[1], inputs[2]);
   Tensors all;
@@ -144,7 +190,7 @@ Normalized norm_of(const Tensors& inputs, const std::vector<int>& axes, double e
                                        settings);
                     }};
   })[0];
-  return {y, all[1], all[2]};
+  return {y, Moments{all[1], all[2], over_batch ? all[4] : Tensor()}};
 }
 
 void require_shape(std::string_view name, const Tensor& parameter, const Shape& shape) {
@@ -163,7 +209,7 @@ Tensor over_last_axes(const Tensor& x, const Shape& shape, const Tensor& weight,
   require_shape("bias", bias, shape);
   std::vector<int> axes(shape.size());
   std::iota(axes.begin(), axes.end(), leading);
-  return norm_of({x, weight, bias}, axes, eps, centres).y;
+  return norm_of({x, weight, bias}, axes, eps, centres).first;
 }
 
 int64_t channels_of(const Tensor& x) {
@@ -195,6 +241,20 @@ Tensors moved_towards(const Tensors& inputs, const Settings& settings) {
 
 }  // namespace
 
+BatchNormalized normalize_batch(const Tensor& x, const std::vector<int>& axes, const Tensor& weight,
+                                const Tensor& bias, double eps) {
+  const auto [y, moments] = norm_of({x, weight, bias}, axes, eps, true, shares_statistics(x));
+  const Normalized result{y, moments.mean, moments.variance};
+  if (moments.count.defined()) return {result, moments.count / (moments.count - 1)};
+  double count = 1;
+  for (const int axis : axes) count *= static_cast<double>(x.shape()[axis]);
+  return {result, count / (count - 1)};
+}
+
+bool lacks_variance(const Tensor& x, double count) {
+  return count == 1 && (!shares_statistics(x) || BatchShare::current()->facts.is_one_sample);
+}
+
 ChannelNormalized normalize_channels(const Tensor& x, const Tensor& running_mean,
                                      const Tensor& running_variance, const Tensor& weight,
                                      const Tensor& bias, const ChannelNormOptions& options) {
@@ -204,21 +264,27 @@ ChannelNormalized normalize_channels(const Tensor& x, const Tensor& running_mean
   for (int axis = options.per_instance ? 2 : 0; axis < rank; ++axis) {
     if (axis != 1) count *= static_cast<double>(x.shape()[axes.emplace_back(axis)]);
   }
-  if (count == 1)
+  if (options.per_instance ? count == 1 : lacks_variance(x, count))
     throw InvalidArgument(
         fmt::format("the input {} has one value for each channel, which has no variance",
                     to_string(x.shape())));
   const auto channels = [&](const Tensor& values) {
     return values.defined() ? per_channel(values, rank) : values;
   };
-  const auto moved = [&](const Tensor& running, const Tensor& fresh, double factor) {
+  const auto moved = [&](const Tensor& running, const Tensor& fresh, const Operand& factor) {
     if (!running.defined() || x.shape().elements() == 0) return running;
-    return composite(moved_towards, {running, fresh}, {options.momentum, factor})[0];
+    return composite(moved_towards, {running, factor.kind ? fresh : fresh * factor},
+                     {options.momentum, factor.kind ? factor.number.real : 1})[0];
   };
-  const Normalized own = normalize(x, axes, channels(weight), channels(bias), options.eps);
+  const Tensor gain = channels(weight);
+  const Tensor shift = channels(bias);
+  const BatchNormalized own =
+      options.per_instance
+          ? BatchNormalized{normalize(x, axes, gain, shift, options.eps), count / (count - 1)}
+          : normalize_batch(x, axes, gain, shift, options.eps);
   // The running variance is the unbiased one.
   return {own.y, moved(running_mean, own.mean, 1),
-          moved(running_variance, own.variance, count / (count - 1))};
+          moved(running_variance, own.variance, own.correction)};
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& weight,
@@ -242,7 +308,8 @@ Tensor batch_norm(const Tensor& x, const Tensor& mean, const Tensor& variance, c
 
 Normalized normalize(const Tensor& x, const std::vector<int>& axes, const Tensor& weight,
                      const Tensor& bias, double eps) {
-  return norm_of({x, weight, bias}, axes, eps, true);
+  const auto [y, moments] = norm_of({x, weight, bias}, axes, eps, true);
+  return {y, moments.mean, moments.variance};
 }
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized, const Tensor& weight,

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/src/graph/apply.hpp"
@@ -13,13 +14,17 @@
 namespace tarn::nn {
 namespace {
 
+Shape shape_of_choices(Shape shape, const Settings& settings) {
+  for (const double axis : std::span(settings).subspan(1))
+    shape[shape.resolve_axis(static_cast<int>(axis))] = 1;
+  return shape;
+}
+
 /// From x and a key. The settings are p, and then the shared axes. The gradient draws the same
 /// numbers again, so no mask is kept.
 Tensors dropped(const Tensors& inputs, const Settings& settings) {
   const double p = settings[0];
-  Shape shape = inputs[0].shape();
-  for (const double axis : std::span(settings).subspan(1))
-    shape[shape.resolve_axis(static_cast<int>(axis))] = 1;
+  const Shape shape = shape_of_choices(inputs[0].shape(), settings);
   // A view of x would keep this apart from the kernel that makes x.
   const Tensor choices = settings.size() == 1 ? inputs[0] : inputs[1].broadcast_to(shape);
   return {where(random_like(choices, inputs[1]) < p, 0, inputs[0] * (p < 1 ? 1 / (1 - p) : 0))};
@@ -39,7 +44,11 @@ Tensor dropout(const Tensor& x, double p, const std::vector<int>& shared) {
   if (p == 0 || !is_training() || x.shape().elements() == 0) return x;
   Settings settings{p};
   settings.insert(settings.end(), shared.begin(), shared.end());
-  return composite(dropped, {x, Bindings::next_key()}, settings)[0];
+  // A choice that the samples share is the same on all ranks.
+  const bool is_per_sample =
+      std::ranges::none_of(shared, [&](int axis) { return x.shape().resolve_axis(axis) == 0; });
+  const int64_t draws = is_per_sample ? shape_of_choices(x.shape(), settings).elements() : 0;
+  return composite(dropped, {x, Bindings::next_key(draws)}, settings)[0];
 }
 
 Tensor pixel_shuffle(const Tensor& x, int64_t factor) {

@@ -5,6 +5,7 @@
 
 #include "core/src/scramble.hpp"
 #include "core/src/text.hpp"
+#include "nn/src/modules/batch_share.hpp"
 #include "nn/src/modules/display.hpp"
 #include "nn/src/modules/running.hpp"
 #include "tarn/autodiff.hpp"
@@ -47,8 +48,13 @@ bool Bindings::is_training() {
   });
 }
 
-Tensor Bindings::next_key() {
-  return innermost->key_ + static_cast<int64_t>(scramble(++innermost->draws_));
+Tensor Bindings::next_key(int64_t draws) {
+  Tensor key = innermost->key_ + static_cast<int64_t>(scramble(++innermost->keys_));
+  const BatchShare* share = BatchShare::current();
+  // The key of inner bindings came from here, so it has been moved already.
+  if (share == nullptr || innermost->outer_ != nullptr) return key;
+  const std::uint64_t per_sample = ceil_div(draws, share->facts.samples);
+  return key + share->facts.before * static_cast<int64_t>(per_sample * position_step);
 }
 
 Tensors Bindings::statistics(const Parameters& parameters) const {

@@ -28,8 +28,9 @@ class Bindings {
   static const Tensor& value_of(const Parameter& parameter);
   static void update(const Parameter& parameter, const Tensor& value);
   static bool is_training();
-  /// A key that this call has not used yet.
-  static Tensor next_key();
+  /// A key that this call has not used yet, for so many draws. Where ranks share the batch, each
+  /// one's draws go on from those of the rank before, as they would in one process.
+  static Tensor next_key(int64_t draws);
 
   /// The values of the parameters that are not learned, after any updates.
   Tensors statistics(const Parameters& parameters) const;
@@ -38,7 +39,7 @@ class Bindings {
   std::unordered_map<const Parameter*, Tensor> values_;
   std::unordered_set<const Parameter*> frozen_;
   Tensor key_;
-  std::uint64_t draws_ = 0;
+  std::uint64_t keys_ = 0;
   Bindings* outer_;
 };
 

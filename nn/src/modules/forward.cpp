@@ -126,7 +126,7 @@ Tensor Module::compute_with_own_gradient(const Tensor& x, const std::optional<Sh
     inputs.push_back(Bindings::value_of(*parameter));
   const bool saves = std::ranges::any_of(inputs, Tape::follows) && !x.is_placeholder();
   Saved saved{.input = x.type()};
-  const Tensor key = is_training() ? Bindings::next_key() : Tensor();
+  const Tensor key = is_training() ? Bindings::next_key(x.shape().elements()) : Tensor();
   const auto run = [&] {
     if (shape) return Tensors{compute_untraced(x, *shape, key)};
     // With the very key that a compiled backward pass runs it with again.

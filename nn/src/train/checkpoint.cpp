@@ -20,27 +20,6 @@ void add_layers(const Module& module, Fingerprint& fingerprint) {
   for (const AnyModule& child : module.children()) add_layers(*child, fingerprint);
 }
 
-Metadata settings_of(const StepGraphs& graphs, const TrainerOptions& options) {
-  const UpdateOptions& updates = options.updates;
-  Fingerprint layers;
-  add_layers(graphs.model, layers);
-  std::vector<std::string> groups;
-  groups.reserve(updates.groups.size());
-  for (const ParameterGroup& group : updates.groups)
-    groups.push_back(described("", group.settings()));
-  return {{"model", "layers " + layers.text()},
-          {"optimizer", described(graphs.rule.config())},
-          {"schedule", described(updates.schedule)},
-          // A run may be made longer, unless that would change the rates that it has had.
-          {"epochs", needs_length(updates.schedule) ? std::to_string(updates.epochs) : "any"},
-          {"updates_per_epoch", std::to_string(updates.updates_per_epoch)},
-          {"clip_norm", updates.clip_norm ? fmt::to_string(*updates.clip_norm) : "none"},
-          {"groups", fmt::format("[{}]", fmt::join(groups, ", "))},
-          {"accumulate", std::to_string(options.accumulate)},
-          {"dtype", std::string(to_string(graphs.dtype))},
-          {"seed", std::to_string(options.seed)}};
-}
-
 /// A line for each of `now` that was different then.
 std::string differences(const Metadata& then, const Metadata& now) {
   std::string lines;
@@ -68,46 +47,78 @@ void require_finite(const NamedTensors& weights, const UpdateRule& rule, int64_t
 
 }  // namespace
 
+Metadata Trainer::Parts::settings() const {
+  const UpdateOptions& updates = options.updates;
+  Fingerprint layers;
+  add_layers(graphs.model, layers);
+  std::vector<std::string> groups;
+  groups.reserve(updates.groups.size());
+  for (const ParameterGroup& group : updates.groups)
+    groups.push_back(described("", group.settings()));
+  return {{"model", "layers " + layers.text()},
+          {"optimizer", described(graphs.rule.config())},
+          {"schedule", described(updates.schedule)},
+          // A run may be made longer, unless that would change the rates that it has had.
+          {"epochs", needs_length(updates.schedule) ? std::to_string(updates.epochs) : "any"},
+          {"updates_per_epoch", std::to_string(updates.updates_per_epoch)},
+          {"clip_norm", updates.clip_norm ? fmt::to_string(*updates.clip_norm) : "none"},
+          {"groups", fmt::format("[{}]", fmt::join(groups, ", "))},
+          {"accumulate", std::to_string(options.accumulate)},
+          {"dtype", std::string(to_string(graphs.dtype))},
+          {"seed", std::to_string(options.seed)}};
+}
+
 void Trainer::save_checkpoint(const std::filesystem::path& path, const Notes& notes) const {
   Parts& own = parts();
+  if (!own.options.ranks.is_first()) return;
   own.start();
   const CheckpointFile file{weights(own.model),
                             own.in_place.state,
                             own.counts,
-                            settings_of(own.graphs, own.options),
+                            own.settings(),
                             own.in_place.programs().choices(),
                             notes};
   require_finite(file.weights, own.graphs.rule, own.counts.steps);
   file.save(path);
 }
 
-Trainer::Notes Trainer::load_checkpoint(const std::filesystem::path& path, const Notes& expected) {
-  Parts& own = parts();
+Trainer::Notes Trainer::Parts::read_checkpoint(const std::filesystem::path& path,
+                                               const Notes& expected) {
   CheckpointFile file = CheckpointFile::load(path);
-  const Tensors like = own.in_place.placeholders();
+  const Tensors like = in_place.placeholders();
   NamedTensors kept;
-  for (std::size_t i = 0; i < like.size(); ++i)
-    kept[own.graphs.rule.parameters()[i].path] = like[i];
+  for (std::size_t i = 0; i < like.size(); ++i) kept[graphs.rule.parameters()[i].path] = like[i];
 
   NamedTensors state = in_file(path, [&] {
-    const std::string changes = differences(file.notes, expected) +
-                                differences(file.settings, settings_of(own.graphs, own.options));
+    const std::string changes =
+        differences(file.notes, expected) + differences(file.settings, settings());
     if (!changes.empty())
       throw InvalidArgument("the checkpoint is of another run:" + changes +
                             "\nA new run can start from it if you give it as weights.");
     if (const Mismatch mismatch(kept, file.weights); mismatch.count() > 0)
       throw InvalidArgument(mismatch.report());
-    return own.in_place.copied(file.state, own.graphs.state_like(like));
+    return in_place.copied(file.state, graphs.state_like(like));
   });
   // Not by set_weights, which would round them to the type that the model happens to have.
-  own.model.each_parameter([&](const std::string& name, Parameter& parameter) {
+  model.each_parameter([&](const std::string& name, Parameter& parameter) {
     parameter.value = file.weights.at(name);
   });
-  own.in_place.adopt_parameters();
-  own.in_place.state = std::move(state);
-  own.counts = file.counts;
-  own.in_place.programs().set_choices(std::move(file.choices));
+  in_place.adopt_parameters();
+  in_place.state = std::move(state);
+  counts = file.counts;
+  in_place.programs().set_choices(std::move(file.choices));
   return std::move(file.notes);
+}
+
+Trainer::Notes Trainer::load_checkpoint(const std::filesystem::path& path, const Notes& expected) {
+  Parts& own = parts();
+  const Ranks& ranks = own.options.ranks;
+  Notes notes;
+  ranks.together([&] {
+    if (ranks.is_first()) notes = own.read_checkpoint(path, expected);
+    own.follow_first_checkpoint(notes);
+  });
+  return notes;
 }
 
 }  // namespace tarn::nn

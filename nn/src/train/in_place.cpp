@@ -18,12 +18,12 @@ namespace {
 }  // namespace
 
 InPlace::InPlace(Module& model, const Device& device, std::vector<Slot> slots,
-                 const CompileOptions& options)
+                 const CompileOptions& options, const Ranks& ranks)
     : model_(model),
       device_(device),
       slots_(std::move(slots)),
       addresses_(slots_.size()),
-      programs_(build_options(options)) {}
+      programs_(build_options(options), ranks) {}
 
 Tensor InPlace::copied(const Tensor& values, const TensorType& type) const {
   Tensor copy(type, device_);

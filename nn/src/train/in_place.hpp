@@ -27,7 +27,7 @@ class InPlace {
   using Function = std::function<Tensors(Carried& carried, const Tensors& inputs)>;
 
   InPlace(Module& model, const Device& device, std::vector<Slot> slots,
-          const CompileOptions& options);
+          const CompileOptions& options, const Ranks& ranks = {});
 
   /// `words` must tell the function from any other.
   Tensors run(const Function& function, const Tensors& inputs, std::vector<int64_t> words);

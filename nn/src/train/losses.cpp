@@ -5,6 +5,7 @@
 #include "core/src/graph/apply.hpp"
 #include "core/src/ops/fused.hpp"
 #include "nn/src/config/fields.hpp"
+#include "nn/src/modules/batch_share.hpp"
 #include "tarn/nn/functions.hpp"
 
 namespace tarn::nn {
@@ -20,10 +21,23 @@ Tensor widened(const Tensor& y) {
   return y.to(at_least_f32(y.dtype()));
 }
 
+/// The sum of the losses and what their mean is divided by, each over the whole batch.
+Tensors whole_sums(const Tensor& losses, const Tensor& divisor) {
+  const BatchShare* share = BatchShare::current();
+  const Tensors own{losses.sum(), divisor};
+  return share != nullptr ? share->sum(own) : own;
+}
+
+Tensor mean_over_ranks(const Tensor& losses) {
+  const auto count = static_cast<double>(losses.shape().elements());
+  const Tensors sums = whole_sums(losses, Tensor::full({{}, losses.dtype()}, count));
+  return sums[0] / sums[1];
+}
+
 Tensor reduced(const Tensor& losses, Reduce reduction) {
-  return reduction == Reduce::none  ? losses
-         : reduction == Reduce::sum ? losses.sum()
-                                    : losses.mean();
+  if (reduction == Reduce::none) return losses;
+  if (reduction == Reduce::sum) return sum_over_ranks(losses.sum());
+  return BatchShare::current() != nullptr ? mean_over_ranks(losses) : losses.mean();
 }
 
 int class_axis(const Tensor& y) { return y.shape().rank() > 1 ? 1 : 0; }
@@ -59,16 +73,15 @@ Tensor difference(const Tensor& y, const Tensor& target) {
 /// The loss of each element, with the class axis kept, and what their mean is divided by.
 struct Terms {
   Tensor losses;
-  Operand divisor;
+  /// Undefined if each element counts once.
+  Tensor divisor{};
 };
 
 Terms with_probabilities(const CrossEntropy& own, const Tensor& logits, Tensor target) {
   const int axis = class_axis(logits);
   if (const double smoothing = own.label_smoothing; smoothing > 0)
     target = target * (1 - smoothing) + smoothing / static_cast<double>(logits.shape()[axis]);
-  const Tensor losses =
-      weighted(log_softmax(logits, axis) * -target, own.weight, "weight").sum(axis, keep_axes);
-  return {losses, losses.shape().elements()};
+  return {weighted(log_softmax(logits, axis) * -target, own.weight, "weight").sum(axis, keep_axes)};
 }
 
 Terms with_labels(const CrossEntropy& own, const Tensor& logits, const Tensor& labels) {
@@ -89,10 +102,17 @@ Terms with_labels(const CrossEntropy& own, const Tensor& logits, const Tensor& l
 
   const Tensor shares = own.weight.empty() ? counts : is_label & counts;
   const Tensor total = weighted(shares.to(logits.dtype()), own.weight, "weight").sum();
-  return {where(counts, chosen.sum(axis, keep_axes), 0), where(total == 0, 1, total)};
+  return {where(counts, chosen.sum(axis, keep_axes), 0), total};
 }
 
 }  // namespace
+
+Tensor sum_over_ranks(const Tensor& x) {
+  const BatchShare* share = BatchShare::current();
+  if (share == nullptr || x.shape().elements() == 0) return x;
+  const DType wide = is_floating(x.dtype()) ? at_least_f32(x.dtype()) : DType::f64;
+  return share->sum({x.to(wide)})[0].to(x.dtype());
+}
 
 Fields CrossEntropy::fields() {
   return {weights_field("weight", weight, "A factor for each class."),
@@ -123,7 +143,9 @@ Tensor CrossEntropy::operator()(const Tensor& logits, const Tensor& target) cons
   const Terms terms = is_soft ? with_probabilities(*this, x, target.to(x.dtype()))
                               : with_labels(*this, x, target.reshape(kept).to(DType::i64));
   if (reduction == Reduce::none) return terms.losses.reshape(dropped);
-  return reduction == Reduce::sum ? terms.losses.sum() : terms.losses.sum() / terms.divisor;
+  if (reduction == Reduce::sum || !terms.divisor.defined()) return reduced(terms.losses, reduction);
+  const Tensors sums = whole_sums(terms.losses, terms.divisor);
+  return sums[0] / where(sums[1] == 0, 1, sums[1]);
 }
 
 Fields BCEWithLogits::fields() {

@@ -1,5 +1,6 @@
 #include "nn/src/train/step_graphs.hpp"
 
+#include "nn/src/train/whole_batch.hpp"
 #include "tarn/math.hpp"
 
 namespace tarn::nn {
@@ -25,6 +26,13 @@ Tensor one_number(const Tensor& loss) {
   if (loss.shape().elements() != 1)
     throw InvalidArgument("a loss must be one number, but it is " + to_string(loss.type()));
   return loss.reshape({});
+}
+
+StepGraphs::Results results_of(const Differentiation::Results& pass) {
+  const BatchShare* share = BatchShare::current();
+  const Tensor loss = one_number(pass.loss);
+  if (share == nullptr) return {loss, {}, pass.outputs};
+  return {whole_loss(*share, loss), {}, own_outputs(*share, pass.outputs)};
 }
 
 }  // namespace
@@ -63,30 +71,52 @@ Tensor StepGraphs::update(Carried& carried, UpdateRule::Call call) const {
   return norm;
 }
 
+Differentiation::Results StepGraphs::passes(const Carried& carried, const Batch& batch,
+                                            const Tensor& key) const {
+  const BatchShare* share = BatchShare::current();
+  Tensor scale = scales_loss() ? carried.state.at(scale_name) : Tensor();
+  if (share != nullptr) scale = scale.defined() ? scale * weight_of(*share) : weight_of(*share);
+  const Parameters parameters = model.parameters();
+  Differentiation::Results pass =
+      differentiation(parameters)
+          .both_passes({key, batch.inputs, carried.parameters, batch.targets, scale});
+  detail::Whereabouts::require_registered(model);
+
+  const Tensors statistics = std::exchange(pass.statistics, Tensors(parameters.size()));
+  auto statistic = statistics.begin();
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Treatment& own = rule.parameters()[i];
+    const Tensor& old = carried.parameters[i];
+    if (own.is_learned) continue;
+    const Tensor& updated = *statistic++;
+    if (!own.is_frozen && updated.identity() != old.identity())
+      pass.statistics[i] = updated.to(old.dtype());
+  }
+  if (share != nullptr) {
+    take_from_first(*share, pass.statistics);
+    sum_gradients(*share, pass.gradients, carried.parameters, bucket_bytes);
+  }
+  return pass;
+}
+
 StepGraphs::Results StepGraphs::learn(Carried& carried, const Batch& batch, const Tensor& key,
                                       const Tensors& rates) const {
-  const Parameters parameters = model.parameters();
-  const Differentiation::Results pass =
-      differentiation(parameters)
-          .both_passes({key, batch.inputs, carried.parameters, batch.targets,
-                        scales_loss() ? carried.state.at(scale_name) : Tensor()});
-  detail::Whereabouts::require_registered(model);
-  Results results{one_number(pass.loss), {}, pass.outputs};
+  const Differentiation::Results pass = passes(carried, batch, key);
+  Results results = results_of(pass);
   Tensor is_sound = is_finite(results.loss) & indices_are_valid();
 
   if (!accumulates) results.norm = update(carried, {pass.gradients, rates, is_sound});
   // An overflow of scaled gradients is no error, and says nothing against the forward pass.
   if (results.norm.defined() && !scales_loss()) is_sound = is_sound & is_finite(results.norm);
-  auto statistic = pass.statistics.begin();
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
+  const BatchShare* share = BatchShare::current();
+  const Operand samples = share != nullptr ? Operand(share->facts.total) : batch.size();
+  for (std::size_t i = 0; i < carried.parameters.size(); ++i) {
     const Treatment& own = rule.parameters()[i];
-    Tensor& value = carried.parameters[i];
-    if (!own.is_learned) {
-      const Tensor& updated = *statistic++;
-      if (!own.is_frozen) value = where(is_sound, updated.to(value.dtype()), value);
+    if (pass.statistics[i].defined()) {
+      carried.parameters[i] = where(is_sound, pass.statistics[i], carried.parameters[i]);
     } else if (accumulates && own.is_trained()) {
       Tensor& sum = carried.state.at(sum_prefix + own.path);
-      sum = where(is_sound, sum + pass.gradients[i] * batch.size(), sum);
+      sum = where(is_sound, sum + pass.gradients[i] * samples, sum);
     }
   }
   return results;
@@ -107,9 +137,8 @@ StepGraphs::Results StepGraphs::update_from_sums(Carried& carried, const Tensor&
 
 StepGraphs::Results StepGraphs::evaluate(const Carried& carried, const Batch& batch) const {
   const Parameters parameters = model.parameters();
-  const Differentiation::Results pass =
-      differentiation(parameters).forward({{}, batch.inputs, carried.parameters, batch.targets});
-  return {one_number(pass.loss), {}, pass.outputs};
+  return results_of(
+      differentiation(parameters).forward({{}, batch.inputs, carried.parameters, batch.targets}));
 }
 
 }  // namespace tarn::nn

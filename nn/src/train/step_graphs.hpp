@@ -7,6 +7,7 @@
 namespace tarn::nn {
 
 /// What a Trainer does to tensors. These functions are traced, and keep nothing of their own.
+/// Under a BatchShare, their batch is a share, and all but their outputs are of the whole batch.
 struct StepGraphs {
   struct Results {
     Tensor loss{};
@@ -20,6 +21,7 @@ struct StepGraphs {
   UpdateRule rule;
   DType dtype;
   bool accumulates;
+  int64_t bucket_bytes;
 
   bool scales_loss() const { return dtype == DType::f16; }
 
@@ -39,6 +41,9 @@ struct StepGraphs {
 
  private:
   Differentiation differentiation(const Parameters& parameters) const;
+  /// Both passes. There is a statistic for each parameter, which is undefined unless it changes.
+  Differentiation::Results passes(const Carried& carried, const Batch& batch,
+                                  const Tensor& key) const;
   /// `UpdateRule::apply` with loss scaling.
   Tensor update(Carried& carried, UpdateRule::Call call) const;
 };

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "nn/src/train/trainer_parts.hpp"
+#include "nn/src/train/whole_batch.hpp"
 
 namespace tarn::nn {
 namespace {
@@ -46,13 +47,18 @@ Trainer::Parts::Parts(Module& trained, Loss loss, const OptimizerConfig& optimiz
                       const Device& device, const TrainerOptions& given)
     : model(trained),
       options(given),
-      graphs{model, std::move(loss), UpdateRule(model, optimizer, options.updates),
-             options.dtype.value_or(type_of_weights(model)), options.accumulate > 1},
-      in_place(model, device, slots_for(graphs, device), options.compile) {
+      graphs{model,
+             std::move(loss),
+             UpdateRule(model, optimizer, options.updates),
+             options.dtype.value_or(type_of_weights(model)),
+             options.accumulate > 1,
+             options.bucket_bytes},
+      in_place(model, device, slots_for(graphs, device), options.compile, options.ranks) {
   if (!graphs.loss) throw InvalidArgument("a trainer needs a loss");
   if (!is_floating(graphs.dtype))
     throw InvalidArgument(fmt::format("a model cannot train in {}", to_string(graphs.dtype)));
   if (options.accumulate < 1) throw InvalidArgument("accumulate must be at least 1");
+  if (options.bucket_bytes < 1) throw InvalidArgument("bucket_bytes must be at least 1");
   detail::Whereabouts::require_registered(model);
 }
 
@@ -66,6 +72,30 @@ void Trainer::Parts::check_norm(const Tensor& norm) {
       number_in(in_place.state.at(StepGraphs::scale_name)) < least_loss_scale)
     throw Diverged(fmt::format("the gradients of update {} are not finite", counts.updates + 1));
   ++skipped_updates;
+}
+
+std::pair<StepGraphs::Results, int64_t> Trainer::Parts::run(const StepFunction& function,
+                                                            int64_t purpose, const Batch& batch,
+                                                            const Tensors& further) {
+  Tensors results;
+  int64_t samples = 0;
+  options.ranks.together([&] {
+    follow_first_weights();
+    const Division division(batch, options, in_place.device());
+    const Tensors sizes = division.inputs();
+    const auto on_lists = [&](Carried& carried, Tensors given) {
+      const Tensors traced_further = take_first(given, further.size());
+      const Tensors traced_sizes = take_first(given, sizes.size());
+      return division.traced(traced_sizes, split_like(batch, given), [&](const Batch& share) {
+        return as_list(function(carried, share, traced_further));
+      });
+    };
+    std::vector<int64_t> words = division.words();
+    words.insert(words.begin(), {purpose, std::ssize(batch.inputs)});
+    results = in_place.run(on_lists, joined({further, sizes, batch.inputs, batch.targets}), words);
+    samples = division.total();
+  });
+  return {from_list(results), samples};
 }
 
 Trainer::Trainer(ChangingModel model, Loss loss, const OptimizerConfig& optimizer,
@@ -84,18 +114,15 @@ StepResult Trainer::step(const Batch& batch) {
   Parts& own = parts();
   TrainingCounts& counts = own.counts;
   const Device& device = own.in_place.device();
-  if (batch.size() == 0) throw InvalidArgument("the batch is empty");
+  if (batch.size() == 0 && own.options.ranks.group() == nullptr)
+    throw InvalidArgument("the batch is empty");
   own.start();
   const Tensor key = key_of({own.options.seed, static_cast<std::uint64_t>(counts.steps)}, device);
   const Tensors rates = own.graphs.rule.scheduled(counts.updates, device);
-  const auto learn = [&](Carried& carried, Tensors given) {
-    const Tensor traced_key = take_first(given, 1)[0];
-    const Tensors traced_rates = take_first(given, rates.size());
-    return as_list(own.graphs.learn(carried, split_like(batch, given), traced_key, traced_rates));
+  const auto learn = [&](Carried& carried, const Batch& share, const Tensors& given) {
+    return own.graphs.learn(carried, share, given[0], {given.begin() + 1, given.end()});
   };
-  StepGraphs::Results results =
-      from_list(own.in_place.run(learn, joined({{key}, rates, batch.inputs, batch.targets}),
-                                 {learning, std::ssize(batch.inputs)}));
+  auto [results, samples] = own.run(learn, learning, batch, joined({{key}, rates}));
 
   const double loss = number_in(results.loss);
   if (!std::isfinite(loss)) {
@@ -106,7 +133,7 @@ StepResult Trainer::step(const Batch& batch) {
   own.check_norm(results.norm);
   ++counts.steps;
   if (own.graphs.accumulates) {
-    counts.summed_samples += batch.size();
+    counts.summed_samples += samples;
     if (++counts.summed_steps >= own.options.accumulate) finish_accumulation();
   } else {
     ++counts.updates;
@@ -134,11 +161,10 @@ void Trainer::finish_accumulation() {
 
 StepResult Trainer::evaluate(const Batch& batch) {
   Parts& own = parts();
-  const auto evaluate = [&](Carried& carried, const Tensors& given) {
-    return as_list(own.graphs.evaluate(carried, split_like(batch, given)));
+  const auto evaluate = [&](Carried& carried, const Batch& share, const Tensors&) {
+    return own.graphs.evaluate(carried, share);
   };
-  StepGraphs::Results results = from_list(own.in_place.run(
-      evaluate, joined({batch.inputs, batch.targets}), {evaluating, std::ssize(batch.inputs)}));
+  StepGraphs::Results results = own.run(evaluate, evaluating, batch, {}).first;
   return {number_in(results.loss), std::move(results.outputs)};
 }
 

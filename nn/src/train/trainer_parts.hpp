@@ -14,6 +14,19 @@ struct Trainer::Parts {
   void start();
   /// Throws if the gradients' norm, which may be undefined, shows that training cannot go on.
   void check_norm(const Tensor& norm);
+  /// What a run that resumes, and every rank, must agree with.
+  Metadata settings() const;
+  /// Runs `function` on all ranks together, each with its share of the batch. Before the batch, it
+  /// takes these further inputs. Also gives the size of the whole batch.
+  using StepFunction = std::function<StepGraphs::Results(Carried&, const Batch&, const Tensors&)>;
+  std::pair<StepGraphs::Results, int64_t> run(const StepFunction& function, int64_t purpose,
+                                              const Batch& batch, const Tensors& further);
+
+  Notes read_checkpoint(const std::filesystem::path& path, const Notes& expected);
+  /// Takes rank 0's weights, unless it has done so before.
+  void follow_first_weights();
+  /// Takes all that rank 0 has read from a checkpoint.
+  void follow_first_checkpoint(Notes& notes);
 
   Module& model;
   TrainerOptions options;
@@ -21,6 +34,7 @@ struct Trainer::Parts {
   InPlace in_place;
   TrainingCounts counts;
   int64_t skipped_updates = 0;
+  bool has_first_weights = false;
 };
 
 }  // namespace tarn::nn

@@ -8,6 +8,7 @@
 #include "tarn/nn/batch.hpp"
 #include "tarn/nn/config.hpp"
 #include "tarn/nn/picture_settings.hpp"
+#include "tarn/ranks.hpp"
 
 namespace tarn::nn {
 
@@ -119,6 +120,8 @@ struct LoaderOptions {
   std::uint64_t seed = 0;
   /// 0 is one for each core.
   int threads = 0;
+  /// `batch` counts the samples of all these ranks, and the loader gives this rank's share.
+  Ranks ranks{};
 };
 
 /// Batches on the host, epoch after epoch, which threads prepare a few ahead. Each depends only on

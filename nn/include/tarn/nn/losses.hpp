@@ -68,6 +68,11 @@ struct Huber {
   TARN_SETTINGS(Huber)
 };
 
+/// For a loss of your own. In the step of a Trainer with several ranks, it adds `x` up over them,
+/// and has a gradient. Anywhere else it is `x`. The losses above use it, unless they reduce
+/// nothing.
+Tensor sum_over_ranks(const Tensor& x);
+
 inline const CrossEntropy cross_entropy{};
 inline const BCEWithLogits binary_cross_entropy_with_logits{};
 inline const MSE mse_loss{};

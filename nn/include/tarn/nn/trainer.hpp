@@ -3,6 +3,7 @@
 #include "tarn/nn/batch.hpp"
 #include "tarn/nn/gradients.hpp"
 #include "tarn/nn/optimizers.hpp"
+#include "tarn/ranks.hpp"
 
 namespace tarn::nn {
 
@@ -16,9 +17,18 @@ struct TrainerOptions {
   /// Of dropout.
   std::uint64_t seed = 0;
   CompileOptions compile{};
+
+  /// Each of these ranks passes its share of every batch, which may be empty. They start from the
+  /// weights of rank 0, and all take the step that one process would take for the whole batch.
+  Ranks ranks{};
+  /// Whether batch norm takes its statistics from the whole batch, and not from each share.
+  bool sync_batch_norm = false;
+  /// About how many bytes of gradients the ranks add up at a time.
+  int64_t bucket_bytes = int64_t{25} << 20;
 };
 
 struct StepResult {
+  /// Of the whole batch, even if several ranks share it.
   double loss;
   /// On the host if the batch was, and otherwise on the trainer's device. Floating-point ones are
   /// at least f32.
@@ -53,7 +63,8 @@ class Trainer {
   /// Text of your own for a checkpoint, such as what the data is.
   using Notes = std::map<std::string, std::string>;
   /// Writes all that a later run needs to go on with the same bits. The file appears whole or not
-  /// at all, and never with weights that are not finite. `load_weights` also reads it.
+  /// at all, and never with weights that are not finite. `load_weights` also reads it. Of several
+  /// ranks, only rank 0 writes it, and only rank 0 reads it for them all.
   void save_checkpoint(const std::filesystem::path& path, const Notes& notes = {}) const;
   /// Returns its notes. The model, this trainer's optimiser and options, and the `expected` notes
   /// must be those that it was saved with, or else nothing changes. The loss is a function, so it

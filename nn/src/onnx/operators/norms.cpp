@@ -4,6 +4,7 @@
 
 #include "core/src/graph/apply.hpp"
 #include "core/src/ops/convolution.hpp"
+#include "nn/src/functions/channel_norm.hpp"
 #include "nn/src/modules/bindings.hpp"
 #include "nn/src/onnx/operators.hpp"
 
@@ -38,11 +39,11 @@ Results batch_normalization(const Call& call) {
     throw InvalidArgument(fmt::format("{} does not have {} channels", to_string(shape), channels));
   axes[0] = 0;
   const double count = static_cast<double>(shape.elements()) / static_cast<double>(channels);
-  if (is_tuned && count == 1)
+  if (is_tuned && lacks_variance(x, count))
     throw InvalidArgument(to_string(shape) +
                           " has one value for each channel, which has no variance");
-  const Normalized result =
-      normalize(x, axes, per_channel(vector(weight), rank), per_channel(vector(bias), rank), eps);
+  const BatchNormalized result = normalize_batch(x, axes, per_channel(vector(weight), rank),
+                                                 per_channel(vector(bias), rank), eps);
   const auto moved = [&](Input input, const Tensor& fresh) {
     const double kept = call.real("momentum");
     const Tensor value = call[input] * kept + reshaped(fresh, call.shape(input)) * (1 - kept);
@@ -51,7 +52,7 @@ Results batch_normalization(const Call& call) {
   };
   // Tarn's training keeps the unbiased variance, as PyTorch's does, and ONNX's the biased one.
   return Tensors{reshaped(result.y, shape), moved(mean, result.mean),
-                 moved(variance, result.variance * (is_tuned ? count / (count - 1) : 1)),
+                 moved(variance, result.variance * (is_tuned ? result.correction : 1)),
                  reshaped(result.mean, call.shape(mean)),
                  reshaped(result.variance, call.shape(mean))};
 }
