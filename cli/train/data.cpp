@@ -183,8 +183,10 @@ std::vector<TensorType> Data::output_types(const nn::Dataset& samples, int64_t b
   const int ranks = use.ranks.count();
   if (ranks == 1) return types_of_share(samples, batch, batch, use, with_loss);
   const auto types_of = [&](int64_t count) {
+    const bool may_lack_variance = count == 1 && batch > 1 && !use.sync_batch_norm;
     return at_place(
-        fmt::format("with {} ranks, a batch of {} gives a rank {}", ranks, batch, count),
+        fmt::format("one of the {} ranks gets {} of a batch's {} samples{}", ranks, count, batch,
+                    may_lack_variance ? ", and --sync-batch-norm is off" : ""),
         [&] { return types_of_share(samples, count, batch, use, with_loss); });
   };
   if (batch > ranks && batch % ranks != 0) types_of(batch / ranks);

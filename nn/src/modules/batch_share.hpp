@@ -23,6 +23,8 @@ class BatchShare {
     /// sum, so that only the sums are left of the model.
     int64_t samples = 0;
     bool is_empty = false;
+    /// Whether no lower rank has samples.
+    bool is_first = false;
     /// Whether all the shares together have one sample.
     bool is_one_sample = false;
     bool syncs_batch_norm = false;
@@ -43,10 +45,15 @@ class BatchShare {
   Tensors sum(const Tensors& values) const;
   /// Likewise, with results of these types, whose formats say how the message is laid out.
   Tensors sum(const Tensors& values, const std::vector<TensorType>& types) const;
+  /// The values of the lowest rank that has samples.
+  Tensors from_first(const Tensors& values) const;
 
   const Facts facts;
 
  private:
+  Tensors traced_sum(const Tensors& values, const std::vector<TensorType>& types,
+                     bool gives_zeros) const;
+
   mutable int64_t sums_ = 0;
   const BatchShare* outer_;
 };

@@ -1,5 +1,6 @@
 #include "nn/src/train/whole_batch.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/src/graph/stateful_programs.hpp"
@@ -22,18 +23,18 @@ Tensor traced_zeros(const Tensor& tensor, int64_t samples) {
                                    tensor.dtype());
 }
 
-/// Sums those of `values` that are at the positions, in one message.
-void sum_some(const BatchShare& share, Tensors& values, const Tensors& like,
-              const std::vector<std::size_t>& positions) {
+/// Sums the gradients at the positions in one message, each laid out like its parameter.
+void sum_bucket(const BatchShare& share, Tensors& gradients, const Tensors& parameters,
+                const std::vector<std::size_t>& positions) {
   if (positions.empty()) return;
   Tensors chosen;
   std::vector<TensorType> types;
   for (const std::size_t i : positions) {
-    chosen.push_back(values[i].to(like[i].dtype()));
-    types.push_back(like[i].type());
+    chosen.push_back(gradients[i].to(parameters[i].dtype()));
+    types.push_back(parameters[i].type());
   }
   const Tensors sums = share.sum(chosen, types);
-  for (std::size_t k = 0; k < positions.size(); ++k) values[positions[k]] = sums[k];
+  for (std::size_t k = 0; k < positions.size(); ++k) gradients[positions[k]] = sums[k];
 }
 
 }  // namespace
@@ -58,14 +59,23 @@ Tensors Division::inputs() const {
           Tensor::full({{}, DType::i64}, static_cast<double>(total_), device_)};
 }
 
-std::vector<int64_t> Division::words() const { return {traced_samples_, total_ == 1 ? 1 : 0}; }
+std::vector<int64_t> Division::words() const {
+  return {traced_samples_, before_ == 0 ? 1 : 0, total_ == 1 ? 1 : 0};
+}
 
 Tensors Division::traced(const Tensors& inputs, Batch batch,
                          const std::function<Tensors(const Batch&)>& function) const {
   const Ranks& ranks = options_.ranks;
   if (ranks.group() == nullptr) return function(batch);
-  const BatchShare share({ranks, &ranks.group()->link(device_, ranks), traced_samples_, own_ == 0,
-                          total_ == 1, options_.sync_batch_norm, inputs[0], inputs[1]});
+  const BatchShare share({.ranks = ranks,
+                          .link = &ranks.group()->link(device_, ranks),
+                          .samples = traced_samples_,
+                          .is_empty = own_ == 0,
+                          .is_first = before_ == 0,
+                          .is_one_sample = total_ == 1,
+                          .syncs_batch_norm = options_.sync_batch_norm,
+                          .before = inputs[0],
+                          .total = inputs[1]});
   if (own_ > 0) return function(batch);
   for (Tensors* tensors : {&batch.inputs, &batch.targets}) {
     for (Tensor& tensor : *tensors) {
@@ -102,19 +112,18 @@ void sum_gradients(const BatchShare& share, Tensors& gradients, const Tensors& p
     room -= bytes;
   }
   for (; !buckets.empty(); buckets.pop_back())
-    sum_some(share, gradients, parameters, buckets.back());
+    sum_bucket(share, gradients, parameters, buckets.back());
 }
 
 void take_from_first(const BatchShare& share, Tensors& statistics) {
-  const Tensor is_first = share.facts.before == 0;
-  std::vector<std::size_t> positions;
-  for (std::size_t i = 0; i < statistics.size(); ++i) {
-    Tensor& statistic = statistics[i];
-    if (!statistic.defined() || statistic.shape().elements() == 0) continue;
-    statistic = where(is_first, statistic, 0).to(MemoryFormat::channels_first);
-    positions.push_back(i);
+  const auto has_values = [](const Tensor& x) { return x.defined() && x.shape().elements() > 0; };
+  Tensors own;
+  std::ranges::copy_if(statistics, std::back_inserter(own), has_values);
+  if (own.empty()) return;
+  const Tensors first = share.from_first(own);
+  for (auto next = first.begin(); Tensor & statistic : statistics) {
+    if (has_values(statistic)) statistic = *next++;
   }
-  sum_some(share, statistics, statistics, positions);
 }
 
 Tensors own_outputs(const BatchShare& share, Tensors outputs) {
