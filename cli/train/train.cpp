@@ -54,7 +54,10 @@ class Run {
 
   void finish() {
     try {
-      while (history_.epochs() < recipe_.epochs) run_epoch();
+      // All ranks hear of an error before rank 0 takes its time to save.
+      ranks_.together([&] {
+        while (history_.epochs() < recipe_.epochs) run_epoch();
+      });
     } catch (const nn::Diverged& error) {
       write_curves();
       throw nn::Diverged(error.what() + ("\n" + what_is_kept()));

@@ -37,7 +37,7 @@ class Job : public CommandFolder {
   /// Sends the signal to rank 1 of an endless run that has a checkpoint, and expects it to fail.
   std::string signalled(std::string_view signal, std::string_view options = "") const {
     write("rank", "echo $$ >pid${OMPI_COMM_WORLD_RANK:-$PMI_RANK}; exec \"$@\"");
-    const std::string endless = train("plain.json --epochs 1000000 --output w ");
+    const std::string endless = train("plain.json --dtype f64 --epochs 1000000 --output w ");
     return shell(
         fmt::format("{} {} & while kill -0 $! && [ ! -e w.checkpoint ]; do sleep 0.01; done; "
                     "kill -{} $(cat pid1); ! wait $!",
@@ -47,12 +47,12 @@ class Job : public CommandFolder {
   /// One process goes on from w.checkpoint, and ends as if it had done all the work.
   void expect_to_resume() const {
     const std::string refusal =
-        shell(train("plain.json --output w --resume --epochs 1") + "; true");
+        shell(train("plain.json --dtype f64 --output w --resume --epochs 1") + "; true");
     const std::size_t at = refusal.find("is of epoch ");
     const int64_t epoch = at == std::string::npos ? 1 : std::stoll(refusal.substr(at + 12));
-    const std::string rest = train(fmt::format("plain.json --epochs {} ", epoch + 1));
+    const std::string rest = train(fmt::format("plain.json --dtype f64 --epochs {} ", epoch + 1));
     shell(rest + "--output w --resume && " + rest + "--output whole");
-    expect_same_weights("w", "whole", 1e-3);
+    expect_same_weights("w", "whole", 1e-9);
   }
 
   void expect_same_weights(std::string_view name, std::string_view wanted,
@@ -103,7 +103,7 @@ TEST_SUITE("command") {
   }
 
   TEST_CASE_FIXTURE(Job, "so does one that stalls") {
-    expect_mentions(signalled("STOP", "--rank-timeout 4"), {"rank 0", "waited for 4 s"});
+    expect_mentions(signalled("STOP", "--rank-timeout 6"), {"rank 0", "waited for 6 s"});
     expect_to_resume();
   }
 

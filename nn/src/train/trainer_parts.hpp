@@ -16,9 +16,10 @@ struct Trainer::Parts {
   void check_norm(const Tensor& norm);
   /// What a run that resumes, and every rank, must agree with.
   Metadata settings() const;
-  /// Runs `function` on all ranks together, each with its share of the batch. Before the batch, it
-  /// takes these further inputs. Also gives the size of the whole batch.
-  using StepFunction = std::function<StepGraphs::Results(Carried&, const Batch&, const Tensors&)>;
+
+  using StepFunction =
+      std::function<StepGraphs::Results(Carried&, const Batch& share, const Tensors& further)>;
+  /// Runs it on all ranks together, and also gives the size of the whole batch.
   std::pair<StepGraphs::Results, int64_t> run(const StepFunction& function, int64_t purpose,
                                               const Batch& batch, const Tensors& further);
 

@@ -121,7 +121,8 @@ void take_from_first(const BatchShare& share, Tensors& statistics) {
   std::ranges::copy_if(statistics, std::back_inserter(own), has_values);
   if (own.empty()) return;
   const Tensors first = share.from_first(own);
-  for (auto next = first.begin(); Tensor & statistic : statistics) {
+  auto next = first.begin();
+  for (Tensor& statistic : statistics) {
     if (has_values(statistic)) statistic = *next++;
   }
 }
