@@ -1,7 +1,8 @@
-tarn_test_program(ranks command_test.cpp trainer_test.cpp)
+tarn_test_program(ranks command_test.cpp schedule_test.cpp trainer_test.cpp)
 add_dependencies(tarn-ranks-tests tarn_cli)
 set_source_files_properties(command_test.cpp PROPERTIES COMPILE_DEFINITIONS TARN_CLI="$<TARGET_FILE:tarn_cli>")
 tarn_test(ranks.refusals ranks cpu --test-suite=refusals)
+tarn_test(ranks.schedule ranks cpu --test-suite=schedule)
 
 find_program(TARN_MPIRUN mpirun)
 if(NOT TARN_WITH_MPI OR NOT TARN_MPIRUN)

@@ -70,7 +70,8 @@ nn::Batch share_of(const nn::Batch& batch) {
 
 /// Two trainers of one model. Only rank 0 starts with the right weights.
 struct Pair {
-  Pair(const nn::AnyModule& model, const nn::SingleLoss& loss, nn::TrainerOptions options = {},
+  Pair(const nn::AnyModule& model, const nn::SingleLoss& loss,
+       const nn::TrainerOptions& options = {},
        const nn::OptimizerConfig& optimizer = nn::SGDConfig{.lr = 0.1, .momentum = 0.9})
       : whole(model),
         shared(model),
