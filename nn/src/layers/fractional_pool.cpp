@@ -35,7 +35,7 @@ int64_t window_count(const FractionalMaxPoolConfig<Rank>& config, int i, int64_t
 Tensor samples_for(const Tensor& given, const Shape& all, const Device& device) {
   if (!given.defined()) {
     if (!is_training()) return Tensor::full({{all.back()}}, 0.5, device);
-    const Tensor key = Bindings::next_key();
+    const Tensor key = Bindings::next_key(all.elements());
     return random_like(key.broadcast_to(all), key);
   }
   // PyTorch's have a batch axis even if the input has none.
