@@ -123,7 +123,7 @@ def chart(runs: dict[str, list[Line]], path: Path) -> None:
     figure.supxlabel(
         "Time over a copy of the same bytes, as a geometric mean; lower is better", fontsize=9
     )
-    figure.savefig(path, metadata={"Date": None})
+    figure.savefig(path, metadata={"Date": None, "Creator": "bench/report.py --chart"})
 
 
 def main() -> None:

@@ -6,7 +6,8 @@ target_sources(tarn PRIVATE
   convolution/convolution.cpp convolution/depthwise.cpp convolution/folded.cpp
   fused/design.cpp fused/fused.cpp fused/source.cpp
   pool/blocks.cpp pool/box.cpp pool/design.cpp pool/fit.cpp pool/geometry.cpp pool/pool.cpp pool/runner.cpp
-  pool/shared_memory.cpp pool/sizes.cpp pool/source.cpp pool/stages.cpp pool/task.cpp pool/tiles.cpp)
+  pool/shared_memory.cpp pool/sizes.cpp pool/source.cpp pool/stages.cpp pool/task.cpp pool/tiles.cpp
+  pool/tune.cpp pool/workers.cpp)
 target_include_directories(tarn SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(tarn PRIVATE ${CMAKE_DL_LIBS})
 cmake_path(GET TARN_CUDNN_LIBRARY PARENT_PATH cudnn_folder)

@@ -106,8 +106,11 @@ class Settling {
 
   void run(Stream stream) {
     const std::scoped_lock lock(mutex_);
-    if (runs_++ == settling_runs)
-      work_ = with_room(index_, [&] { return instantiated(index_, work_); });
+    try {
+      if (runs_++ == settling_runs)
+        work_ = with_room(index_, [&] { return instantiated(index_, work_); });
+    } catch (const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the work also runs as it is.
+    }
     work_(stream);
   }
 

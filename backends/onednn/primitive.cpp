@@ -154,13 +154,6 @@ int64_t vector_lanes() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & avx512) == avx512 ? 16 : 8;
 }
 
-bool has_empty_window(const Axis& axis) {
-  for (int64_t i = 0; i < axis.output; ++i) {
-    if (axis.window(i).count == 0) return true;
-  }
-  return false;
-}
-
 bool fits_32_bits(const Axis& axis) {
   return axis.span() + axis.stride * axis.output < most_call_bytes / size_of(DType::f32);
 }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "backends/onednn/versions.hpp"
+#include "core/src/ops/axes.hpp"
 #include "tarn/backend.hpp"
 
 namespace tarn::onednn {
@@ -63,8 +64,6 @@ Tag blocked_tag(std::size_t spatial_rank);
 
 /// The channels in one vector register.
 int64_t vector_lanes();
-
-bool has_empty_window(const Axis& axis);
 
 /// Whether oneDNN can hold every position that the windows reach.
 bool fits_32_bits(const Axis& axis);

@@ -2,7 +2,7 @@ find_package(hwy 1.0.3 REQUIRED)
 
 set(families families/f32.cpp families/f32_minima.cpp families/f64.cpp families/f64_minima.cpp)
 target_sources(tarn PRIVATE ${families}
-  backend.cpp design.cpp job.cpp jobs.cpp line.cpp moves.cpp pool.cpp scatter.cpp scatter_plan.cpp
+  backend.cpp design.cpp job.cpp line.cpp moves.cpp pieces.cpp pool.cpp scatter.cpp scatter_plan.cpp
   scatter_windows.cpp stencil.cpp task.cpp tiling.cpp
   gather.cpp fused/access.cpp fused/arithmetic.cpp fused/interpreter.cpp fused/schedule.cpp
   products/activations.cpp products/batched.cpp products/depthwise.cpp products/direct.cpp products/kernels.cpp

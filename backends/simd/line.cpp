@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "core/src/ops/axes.hpp"
+
 namespace tarn::simd {
 namespace {
 
@@ -64,7 +66,7 @@ int64_t Line::dilation() const {
 
 int64_t Line::most_taps() const {
   if (flow == in_place) return 1;
-  if (flow == forward) return std::min(axis.kernel, ceil_div(axis.input, axis.dilation));
+  if (flow == forward) return covered(axis);
   if (axis.adaptive) return std::min(axis.output, ceil_div(axis.output, axis.input) + 1);
   const int64_t taps_apart = axis.stride / std::gcd(axis.stride, axis.dilation);
   return std::min(axis.output, ceil_div(axis.kernel, taps_apart));

@@ -113,6 +113,7 @@ class Sums {
     int64_t i = 0;
     for (; i + group <= count; i += group) {
       ahead.tick();
+      // The part of dx can be the larger, so it moves in two steps.
       ahead.to.tick();
       // Some processors hold every load back until all earlier stores have their addresses.
       std::array<int64_t, group> places;
@@ -146,19 +147,22 @@ struct Index {
   Integer cell;
 };
 
-// The sums from the first cell of a window to its winner, or `nowhere`.
+// The distance from the first cell of a window to its winner, or `nowhere`.
 
-int64_t distance(const Scatter& plan, std::uint8_t winner, const Box* /*boxes*/, int64_t /*i*/) {
+int64_t distance(const Scatter& plan, std::uint8_t winner, const WindowExtent* /*extents*/,
+                 int64_t /*i*/) {
   return plan.distances[winner];
 }
 
-int64_t distance(const Scatter& plan, std::uint32_t winner, const Box* /*boxes*/, int64_t /*i*/) {
+int64_t distance(const Scatter& plan, std::uint32_t winner, const WindowExtent* /*extents*/,
+                 int64_t /*i*/) {
   return winner * plan.pitch;
 }
 
 template <class Integer>
-int64_t distance(const Scatter& plan, Index<Integer> winner, const Box* boxes, int64_t i) {
-  const auto& [first, taps] = boxes[i];
+int64_t distance(const Scatter& plan, Index<Integer> winner, const WindowExtent* extents,
+                 int64_t i) {
+  const auto& [first, taps] = extents[i];
   if (winner.cell < first) return nowhere;
   int64_t rest = winner.cell - first;
   for (int axis = 0; axis < 3; ++axis) {
@@ -213,17 +217,17 @@ void scatter_tile(const Scatter& plan, const Tile& tile, const Buffers& buffers,
     const Gradients<Real> gradients = widened<Real>(plan, tile, dy, count, scratch);
     const Winner* winners = static_cast<const Winner*>(buffers.in[1]) + first;
     const int64_t* origins = windows.origins();
-    const Box* boxes = windows.boxes();
+    const WindowExtent* extents = windows.extents();
     Lookahead ahead = lookahead(plan, tile, dy + count * plan.inner, sums.unstarted_dx());
-    if (plan.copies == plan.inner) {
+    if (plan.origins_per_window == plan.inner) {
       return sums.add(count * plan.inner, gradients.values, ahead, [&](int64_t i) {
-        return origins[i] - first_sum + distance(plan, winners[i], boxes, i);
+        return origins[i] - first_sum + distance(plan, winners[i], extents, i);
       });
     }
     for (int64_t i = 0; i < count; ++i, winners += plan.inner) {
       const int64_t origin = origins[i] - first_sum;
       sums.add(length(tile.channels), gradients.values + i * gradients.pitch, ahead,
-               [&](int64_t c) { return origin + c + distance(plan, winners[c], boxes, i); });
+               [&](int64_t c) { return origin + c + distance(plan, winners[c], extents, i); });
     }
   });
   sums.finish();

@@ -3,8 +3,6 @@
 // Max pooling backward adds each gradient to its winner, which costs the same for any window.
 // A tile of dx belongs to one thread, which visits the windows that reach it in a fixed order.
 
-#include <limits>
-
 #include "backends/simd/kernels.hpp"
 #include "backends/simd/threads.hpp"
 #include "backends/simd/winners.hpp"
@@ -12,7 +10,7 @@
 namespace tarn::simd {
 
 /// A window's first cell in its plane, and its taps along each axis.
-struct Box {
+struct WindowExtent {
   int64_t first;
   std::array<int64_t, 3> taps;
 };
@@ -37,19 +35,20 @@ struct Scatter {
   int64_t tile_planes = 1;
   int64_t tile_cells = cells;
   int64_t tile_channels = inner;
-  /// The sums from one cell to the next.
+  // Distances count elements of the array of sums.
+  /// The distance from one cell to the next.
   int64_t pitch = inner;
-  /// For each saved byte, the sums from a window's first cell to the winner.
+  /// For each saved byte, the distance from a window's first cell to the winner.
   std::array<int64_t, 256> distances{};
 
   /// How many windows are worked out at a time.
   int64_t batch_windows = 1;
-  /// The origins that a window has. With one for each channel, a batch is one flat run.
-  int64_t copies = 1;
+  /// With an origin for each channel, a batch is one flat run.
+  int64_t origins_per_window = 1;
 
   /// Places in a thread's scratch, which starts with any sums.
   int64_t origins_at = 0;
-  int64_t boxes_at = 0;
+  int64_t extents_at = 0;
   int64_t gradients_at = 0;
   Team team;
 

@@ -24,7 +24,7 @@ Scatter::Scatter(const PoolBackward& op, Targets targets)
   in_place = sum_dtype == pool.x.dtype;
   choose_tile();
   pitch = in_place ? inner : tile_channels;
-  if (pool.winners == Winners::saved && inner <= 16) copies = inner;
+  if (pool.winners == Winners::saved && inner <= 16) origins_per_window = inner;
 
   for (int64_t byte = 0; code.dtype == DType::u8 && byte <= code.largest(); ++byte) {
     for (int i = 0; i < 3; ++i)
@@ -68,8 +68,8 @@ int64_t Scatter::lay_out_scratch() {
 
   batch_windows =
       std::clamp<int64_t>(small_tile / tile_channels, 1, tile_planes * pool.pooling.output_cells());
-  origins_at = layout.add<int64_t>(batch_windows * copies);
-  if (pool.winners != Winners::saved) boxes_at = layout.add<Box>(batch_windows);
+  origins_at = layout.add<int64_t>(batch_windows * origins_per_window);
+  if (pool.winners != Winners::saved) extents_at = layout.add<WindowExtent>(batch_windows);
   if (size_of(pool.x.dtype) == 2) gradients_at = layout.add<float>(batch_windows * tile_channels);
   return layout.bytes;
 }

@@ -5,9 +5,9 @@ namespace tarn::simd {
 WindowTable::WindowTable(const Scatter& plan, std::byte* scratch)
     : plan_(plan),
       origins_(reinterpret_cast<int64_t*>(scratch + plan.origins_at)),
-      boxes_(plan.pool.winners == Winners::saved
-                 ? nullptr
-                 : reinterpret_cast<Box*>(scratch + plan.boxes_at)) {}
+      extents_(plan.pool.winners == Winners::saved
+                   ? nullptr
+                   : reinterpret_cast<WindowExtent*>(scratch + plan.extents_at)) {}
 
 void WindowTable::move_to(Range outputs) {
   if (same(outputs, outputs_)) return;
@@ -36,14 +36,14 @@ void WindowTable::list_row(int64_t row, Range columns, int64_t first) {
     reach_ = std::max(reach_, row_start + last_row + code.pitches[1]);
   }
 
-  const int64_t copies = plan_.copies;
+  const int64_t copies = plan_.origins_per_window;
   const int64_t pitch = plan_.pitch;
   const auto list = [&](int64_t column, int64_t first_cell, int64_t taps) {
     const int64_t at = first + column - columns.begin;
     const int64_t origin = is_empty || taps == 0 ? nowhere : (row_start + first_cell) * pitch;
     origins_[at * copies] = origin;
     for (int64_t copy = 1; copy < copies; ++copy) origins_[at * copies + copy] = origin + copy;
-    if (boxes_ != nullptr) boxes_[at] = {in_plane + first_cell, {deep.count, high.count, taps}};
+    if (extents_ != nullptr) extents_[at] = {in_plane + first_cell, {deep.count, high.count, taps}};
   };
   // Away from the ends, finding a window takes no division.
   const Range interior = clamped(Line{width}.interior(), columns);

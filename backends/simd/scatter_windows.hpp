@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "backends/simd/scatter.hpp"
 
 namespace tarn::simd {
@@ -15,11 +17,11 @@ class WindowTable {
   /// Tiles of small planes all ask for the same outputs, which then costs nothing.
   void move_to(Range outputs);
 
-  /// The place of each window's first cell among the sums, or `nowhere`. If the plan has `copies`,
-  /// there is one for each channel.
+  /// The place of each window's first cell among the sums, or `nowhere`. Each has
+  /// `origins_per_window` of them.
   const int64_t* origins() const { return origins_; }
   /// Only for indices.
-  const Box* boxes() const { return boxes_; }
+  const WindowExtent* extents() const { return extents_; }
   /// The cell after the last row that any of them reaches.
   int64_t reach() const { return reach_; }
 
@@ -29,7 +31,7 @@ class WindowTable {
 
   const Scatter& plan_;
   int64_t* origins_;
-  Box* boxes_;
+  WindowExtent* extents_;
   Range outputs_{};
   int64_t reach_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/src/ops/axes.hpp"
 #include "tarn/ops.hpp"
 
 namespace tarn::simd {
@@ -24,7 +25,7 @@ struct WinnerCode {
     int64_t pitch = 1;
     for (int i = 2; i >= 0; --i) {
       const Axis& axis = op.pooling.axes[i];
-      taps[i] = std::min(axis.kernel, ceil_div(axis.input, axis.dilation));
+      taps[i] = covered(axis);
       weights[i] = std::exchange(cells, cells * taps[i]);
       pitches[i] = std::exchange(pitch, pitch * axis.input);
       steps[i] = std::min(axis.dilation, axis.input) * pitches[i];

@@ -1,6 +1,5 @@
 // Each function's values against the reference, and its gradients against finite differences.
 
-#include <cmath>
 #include <tarn/autodiff.hpp>
 
 #include "conformance/src/function_cases.hpp"

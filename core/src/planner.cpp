@@ -91,7 +91,7 @@ Planner::Answer Planner::backward_from_input(const PoolBackward& op) {
     forward->kernel.run({{x}, {advanced(buffers.scratch, y_at), winners}, rest, buffers.stream});
     backward->kernel.run({{dy, winners}, buffers.out, rest, buffers.stream});
   };
-  return make_plan(op, std::move(both), forward->maker);
+  return make_plan(op, std::move(both), forward->maker, forward->is_last_resort);
 }
 
 }  // namespace tarn

@@ -8,6 +8,7 @@
 #include <tarn/nn/gem_pool.hpp>
 
 #include "core/src/graph/split_program.hpp"
+#include "core/src/ops/axes.hpp"
 #include "core/src/ops/convolution.hpp"
 #include "core/src/ops/pool.hpp"
 #include "nn/src/functions/channel_norm.hpp"
@@ -81,13 +82,6 @@ SplitProgram build_layer(const Site& site, const SplitProgram::Function& functio
     }
   }
   return layer;
-}
-
-bool has_empty_window(const Axis& axis) {
-  for (int64_t i = 0; i < axis.output; ++i) {
-    if (axis.window(i).count == 0) return true;
-  }
-  return false;
 }
 
 SplitProgram pooling(const Site& site, const std::string& kind, int rank, const Windows& windows,

@@ -92,6 +92,8 @@ inline std::vector<Example> examples() {
       {pool(average, bins(4), {{3, 37, 8, 8}, f16}), "tile_staged", "gather_staged"},
       {pool(average, bins(2), {{3, 5, 16, 32}, f32}), "tile", "spread_staged"},
       {pool(average, bins(1), {{2, 3, 200, 360}, bf16}), "loop_split", "spread_staged"},
+      {pool(max, {.kernel = 64, .before = 64, .after = 70}, {{2, 4, 100}, f32}), "loop_staged",
+       "scatter"},
       {pool(lp, window(3, 2), {{2, 3, 12, 9}, f32}), "loop", "loop+spread"},
   };
 }

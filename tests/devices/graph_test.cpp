@@ -44,15 +44,21 @@ TEST_SUITE("graphs") {
     CHECK((x > 0).to_vector<bool>() == std::vector{true, false, true});
     CHECK((x > 0).sum().to_vector<int64_t>() == std::vector<int64_t>{2});
     CHECK(x.max().to_vector<int64_t>() == std::vector{odd});
-    const Tensor small = Tensor::from<std::int32_t>({6}, {5, 9, 7, 8, 6, 4}, device());
-    const Tensor largest =
-        formula([](const Tensor& a, const Tensor& b,
-                   const Tensor& c) { return maximum(maximum(-a, -b), -c); },
-                small.slice(0, 0, 2), small.slice(0, 2, 4), small.slice(0, 4, 6));
-    CHECK(largest.to_vector<int64_t>() == std::vector<int64_t>{-5, -4});
     CHECK((x / 2).dtype() == DType::f32);
     CHECK(Tensor::from({4}, {1, NAN, 9, NAN}, device()).argmax().to_vector<int64_t>() ==
           std::vector<int64_t>{1});
+  }
+
+  TEST_CASE("a fused maximum of negated integers keeps every sign") {
+    class Largest final : public nn::Module {
+      std::string type() const override { return "Largest"; }
+      Tensor compute(const Tensor& x) const override {
+        return maximum(maximum(-x.slice(0, 0, 2), -x.slice(0, 2, 4)), -x.slice(0, 4, 6));
+      }
+    };
+    const Tensor x = Tensor::from<std::int32_t>({6}, {5, 9, 7, 8, 6, 4}, device());
+    CHECK(nn::compile(Largest(), device()).forward(x).to_vector<int64_t>() ==
+          std::vector<int64_t>{-5, -4});
   }
 
   TEST_CASE("a gradient can be stopped, or be the user's own") {

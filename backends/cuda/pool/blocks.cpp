@@ -11,14 +11,18 @@ constexpr double block_cost = 2048;
 constexpr double run_cost = 48;
 constexpr double staged_run_cost = 384;
 
+/// The most that a box of several planes may have.
+constexpr int64_t most_planes = 4096;
+constexpr int64_t most_cells_in_planes = 1 << 20;
+
 /// Global memory moves in pieces of this size.
 constexpr int64_t sector_bytes = 32;
 
-/// A few idle threads cost less than a warp whose two rows of 16-bit cells meet in the banks.
-bool gives_rows_a_warp(const Design& design, int64_t tiles) {
-  const bool is_plain = design.unrolls_windows() && !design.two_passes() && !design.planes_first;
-  return is_plain && design.lanes_are_planes && design.tile[width] == 1 && tiles > 24 &&
-         tiles < warp;
+/// Where shared memory bounds a box, threads take their tiles in so many rounds. Teams cannot, and
+/// a scatter must take all the windows over its box, however large they are.
+int64_t most_rounds(const Design& design) {
+  if (design.shared_bytes == 0 || design.team_size() > 1) return 1;
+  return design.scatters() ? 1 << 16 : 64;
 }
 
 // The sizes that a box may have along each axis, rising.
@@ -42,7 +46,8 @@ Sizes plane_counts(const Task& task, const Design& design) {
   const int64_t cells =
       task.inner() * task.product([](const Axis& a) { return std::max(a.input, a.output); });
   Sizes counts{step};
-  for (int64_t count = 2; count <= 4096 && cells <= (1 << 20) / count; count += 1 + count / 16)
+  for (int64_t count = 2; count <= most_planes && cells <= most_cells_in_planes / count;
+       count += 1 + count / 16)
     counts.push_back(count * step);
   return counts;
 }
@@ -93,11 +98,8 @@ class Search {
   }
 
   bool is_within_limits(const Blocks& blocks) const {
-    if (design_.shared_bytes == 0) return blocks.workers.wanted <= design_.threads;
-    // Where shared memory bounds a box, threads take their tiles in rounds. Teams cannot.
-    const int64_t rounds = design_.team_size() > 1 ? 1 : design_.scatters() ? 1 << 16 : 64;
-    return blocks.shared.bytes <= design_.shared_bytes &&
-           blocks.workers.wanted <= rounds * design_.threads;
+    return blocks.workers.wanted <= most_rounds(design_) * design_.threads &&
+           (design_.shared_bytes == 0 || blocks.shared.bytes <= design_.shared_bytes);
   }
 
   double cost_of_a_plane(const Blocks& blocks) const {
@@ -145,24 +147,6 @@ class Search {
 };
 
 }  // namespace
-
-Workers::Workers(const Design& design, const Box& box) {
-  const bool has_early_pass = design.two_passes() || design.scatters();
-  for (int a = outer; a < axis_count; ++a) {
-    const int64_t cells = a == design.lane_axis() ? design.lanes : design.tile[a];
-    const bool is_pooled_last = !design.is_early[a] && a != outer && a != channel;
-    tiles[a] = ceil_div(box.targets[a], design.is_early[a] ? 1 : cells);
-    if (has_early_pass) early_tiles[a] = ceil_div(box.middle[a], is_pooled_last ? 1 : cells);
-  }
-  if (gives_rows_a_warp(design, tiles[width])) tiles[width] = warp;
-  wanted = std::max(product(tiles) * design.team_size(), product(early_tiles));
-  if (design.scatters()) {
-    const int64_t windows = product(early_tiles) * product(design.tile);
-    wanted = ceil_div(std::max(windows, product(tiles)), held_shares / design.lanes);
-  }
-  const int64_t rounds = ceil_div(wanted, design.threads);
-  threads = round_up(ceil_div(wanted, rounds), warp);
-}
 
 Blocks cut_into_blocks(const Task& task, const Design& design) {
   return Search(task, design).cheapest();

@@ -78,6 +78,9 @@ void share_among_threads(Design& design, const Task& task);
 Design for_any_size(Design design, const Task& task);
 Design fitted(const Design& general, const Task& task, const Gpu& gpu);
 
+/// The last step of `fitted`.
+Design tuned(Design design, const Task& task, const Gpu& gpu);
+
 /// Whether it fits the GPU, and is small enough to compile quickly.
 bool is_viable(const Design& design, const Task& task, const Gpu& gpu);
 

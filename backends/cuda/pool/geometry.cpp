@@ -65,12 +65,12 @@ void for_each_part(const Whole& whole, const auto& visit) {
 
 /// In 32 bits, a divisor's multiplier wraps round to a negative number.
 template <class T>
-std::string spelt(const T& value, bool wide) {
+std::string initialiser_of(const T& value, bool wide) {
   if constexpr (std::is_same_v<T, Index>) {
     return fmt::to_string(wide ? value : static_cast<std::int32_t>(value));
   } else {
     std::string text = "{";
-    for_each_part(value, [&](const auto& part) { text += spelt(part, wide) + ","; });
+    for_each_part(value, [&](const auto& part) { text += initialiser_of(part, wide) + ","; });
     return text + "}";
   }
 }
@@ -106,7 +106,9 @@ Geometry geometry_of(const Task& task, const Design& design, const Blocks& block
   return geometry;
 }
 
-std::string as_source(const Geometry& geometry, bool wide) { return spelt(geometry, wide); }
+std::string as_source(const Geometry& geometry, bool wide) {
+  return initialiser_of(geometry, wide);
+}
 
 std::vector<std::int32_t> as_argument(const Geometry& geometry, bool wide) {
   std::vector<std::int32_t> words;

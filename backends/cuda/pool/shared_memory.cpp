@@ -93,15 +93,20 @@ Layout middle_layout(const Task& task, const Design& design, const Box& box, int
 }  // namespace
 
 int64_t middle_bytes(const Task& task, const Design& design) {
+  // Each line names the kernels' type whose size it gives.
   const int64_t value = size_of(task.value_dtype());
-  if (design.method == Method::scatter) return 4 * (1 + limbs_of(task).count) * design.lanes;
-  if (design.method == Method::walk) return (value + 1) * design.lanes;
-  if (task.kind == PoolKind::lp) return 16 * design.lanes;
-  if (task.folds_lanes()) return value * task.targets(channel);
+  const int64_t word = size_of(DType::i32);
+  const int64_t tap = task.needs_64_bits() ? 2 * word : word;
+  const int64_t lanes = design.lanes;
   const bool has_taps = task.labels != Label::none;
-  if (design.paired) return (has_taps ? 4 : 2) * design.lanes;
-  return (has_taps ? 2 * std::max<int64_t>(value, task.needs_64_bits() ? 8 : 4) : value) *
-         design.lanes;
+  if (design.scatters()) return (1 + limbs_of(task).count) * word * lanes;  // Tallies
+  if (design.method == Method::walk) return (value + 1) * lanes;            // Collected
+  if (task.kind == PoolKind::lp) return 2 * size_of(DType::f64) * lanes;    // Norm
+  const int64_t units = task.folds_lanes() ? task.targets(channel)
+                        : design.paired    ? lanes / 2
+                                           : lanes;
+  if (!has_taps) return value * units;                               // Sum, Peak
+  return 2 * (design.paired ? word : std::max(value, tap)) * units;  // PlacedPeak
 }
 
 SharedMemory::SharedMemory(const Task& task, const Design& design,

@@ -6,7 +6,7 @@
 
 namespace tarn::cuda::pool {
 
-/// The size of what a thread keeps for one cell between passes, or hands to its team.
+/// The size of what a block keeps for one cell between passes, or a thread hands to its team.
 int64_t middle_bytes(const Task& task, const Design& design);
 
 /// Where a block keeps things in shared memory.

@@ -50,14 +50,19 @@ class Ration {
     return granted.contains(source);
   }
 
-  /// Nothing while the time for compiling is used up.
+  /// Nothing while the time for compiling is used up, or the GPU is full.
   std::optional<Kernel> for_recurring_size(const Task& task, const Variant& fixed, const Gpu& gpu) {
     const Clock::time_point start = Clock::now();
     if (spent_.load() > first_allowance + (start - opened_) / share_of_time) return std::nullopt;
-    Kernel kernel = kernel_of(task, fixed, gpu);
+    std::optional<Kernel> kernel;
+    try {
+      kernel = kernel_of(task, fixed, gpu);
+    } catch (
+        const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the general kernel still serves.
+    }
     const std::scoped_lock lock(mutex_);
     spent_ = spent_.load() + (Clock::now() - start);
-    granted_[layer_of(task, fixed.design)].insert(fixed.source(task));
+    if (kernel) granted_[layer_of(task, fixed.design)].insert(fixed.source(task));
     return kernel;
   }
 

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/pool/kernels/geometry.cuh"
 #include "backends/cuda/pool/kernels/settings.cuh"
+#include "core/src/ops/axes.hpp"
 #include "tarn/ops.hpp"
 
 namespace tarn::cuda::pool {
@@ -78,11 +79,6 @@ struct Task {
   int64_t product(const std::function<int64_t(const Axis&)>& measure) const;
   bool any(const std::function<bool(const Axis&)>& test) const;
 };
-
-/// The most input cells in a window.
-inline int64_t covered(const Axis& axis) {
-  return std::min(axis.kernel, ceil_div(axis.input, axis.dilation));
-}
 
 /// The most windows over an input cell.
 inline int64_t overlap(const Axis& axis) {

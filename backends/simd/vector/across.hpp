@@ -1,21 +1,5 @@
 // Passes for long windows, in which each lane has a window of its own. A part of kernel_family.hpp.
 
-// On Arm, GCC cannot inline the implicit constructor of an array of vectors, so it needs braces.
-// On x86 they would keep the array in memory.
-#if HWY_ARCH_ARM
-#define TARN_UNSET \
-  {                \
-  }
-#else
-#define TARN_UNSET
-#endif
-
-template <class Op, std::size_t N>
-HWY_INLINE void clear(std::array<typename Op::Partial, N>& partials) {
-  HWY_UNROLL(24)
-  for (std::size_t i = 0; i < N; ++i) partials[i] = Op::empty();
-}
-
 /// Slides `N` vectors of windows down the axis; this is van Herk's method for any windows that
 /// never move back. A window is a suffix of one block of cells, which scratch holds, and a prefix
 /// of the next, which grows in registers. Nothing is subtracted, and the order of cells is kept.

@@ -29,7 +29,11 @@ HWY_INLINE void store_wide(D d, hn::Vec<D> values, T* to) {
     hn::StoreU(hn::DemoteTo(bytes, hn::DemoteTo(hn::Rebind<std::int32_t, D>(), values)), bytes, to);
   } else {
     const hn::Rebind<float, D> floats;
-    store(floats, hn::DemoteTo(floats, values), to);
+    // Highway's portable conversion loses infinities.
+    if constexpr (hn::MaxLanes(D()) == 1)
+      store(floats, narrow(floats, {values}), to);
+    else
+      store(floats, hn::DemoteTo(floats, values), to);
   }
 }
 

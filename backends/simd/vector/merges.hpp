@@ -151,6 +151,22 @@ struct ArgMax {
   }
 };
 
+// On Arm, GCC cannot inline the implicit constructor of an array of vectors, so it needs braces.
+// On x86 they would keep the array in memory.
+#if HWY_ARCH_ARM
+#define TARN_UNSET \
+  {                \
+  }
+#else
+#define TARN_UNSET
+#endif
+
+template <class Op, std::size_t N>
+HWY_INLINE void clear(std::array<typename Op::Partial, N>& partials) {
+  HWY_UNROLL(24)
+  for (std::size_t i = 0; i < N; ++i) partials[i] = Op::empty();
+}
+
 template <class Op>
 constexpr int64_t lanes_of = hn::MaxLanes(typename Op::D());
 

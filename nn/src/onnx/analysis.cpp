@@ -1,6 +1,5 @@
 // Which values must be known, which follow the inputs, and which of the stored ones are learned.
 
-#include <algorithm>
 #include <cmath>
 #include <set>
 

@@ -104,7 +104,8 @@ inline bool find_winner(const Block& block, Winner winner, Place& place) {
       if (dilated) found &= take_digit(offset, axis.is.dilation) == 0;
     }
     const Index begin = block.targets.begin[a];
-    if (!fixed || axis.is.boxes.value > 1)
+    // The tap of an empty window lies outside the plane.
+    if (labels == Label::tap || !fixed || axis.is.boxes.value > 1)
       found &= Unsigned(cell - begin) < Unsigned(block.targets.end[a] - begin);
     place[a] = {cell};
   });

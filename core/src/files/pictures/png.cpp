@@ -1,6 +1,5 @@
 #include <png.h>
 
-#include <algorithm>
 #include <charconv>
 #include <span>
 

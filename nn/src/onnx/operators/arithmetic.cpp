@@ -1,5 +1,4 @@
 #include <cmath>
-#include <limits>
 
 #include "nn/src/onnx/operators.hpp"
 #include "nn/src/onnx/tensors.hpp"

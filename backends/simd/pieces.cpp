@@ -1,3 +1,5 @@
+// Turns a task into one job, or into two where its windows are best pooled in pieces.
+
 #include "backends/simd/job.hpp"
 #include "core/src/scratch.hpp"
 
