@@ -25,6 +25,9 @@ class OneDnn final : public HostBackend {
               return onednn::prepare(some, arithmetic_.get());
             if (std::holds_alternative<FrozenConvolution>(op))
               return Declined{"it takes the layer"};
+            // Its winners would come back to oneDNN in another's form.
+            if (std::holds_alternative<PoolVariant>(op))
+              return Declined{"it has only plain pooling"};
             return arithmetic_ != nullptr ? arithmetic_->prepare(op) : HostBackend::prepare(op);
           },
           op);

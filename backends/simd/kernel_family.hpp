@@ -3,6 +3,8 @@
 
 #include "backends/simd/kernels.hpp"
 
+#include <hwy/cache_control.h>
+
 #include <cmath>
 #include <cstring>
 #include <limits>

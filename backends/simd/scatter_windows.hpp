@@ -26,12 +26,21 @@ class WindowTable {
   int64_t reach() const { return reach_; }
 
  private:
+  struct Row {
+    int64_t plane;
+    int64_t depth;
+    int64_t height;
+  };
+
+  Window window(int axis, int64_t output) const;
   /// Lists some `columns` of a row of outputs, from position `first` of the table on.
-  void list_row(int64_t row, Range columns, int64_t first);
+  void list_row(Row row, Range columns, int64_t first);
 
   const Scatter& plan_;
   int64_t* origins_;
   WindowExtent* extents_;
+  /// The outputs along each axis whose windows can be found without a division.
+  std::array<Range, 3> interiors_{};
   Range outputs_{};
   int64_t reach_ = 0;
 };

@@ -65,6 +65,8 @@ struct Stencil {
   bool sums_winners;
   /// For a window that would make too long a chain of additions.
   bool sums_rows_apart;
+  /// Whether the targets are so many that writing them through the cache would only cost a read.
+  bool outgrows_cache;
   int64_t planes;
   int64_t channels;
   /// In elements.

@@ -169,6 +169,15 @@ TEST_CASE("every design agrees with the reference across tiles and threads") {
   check_geometries(stencil_geometries, devices());
 }
 
+TEST_CASE("a gradient that is too large for the cache agrees with the reference") {
+  for (std::uint64_t seed = 0; seed < 4; ++seed) {
+    const Shape shape{1, 48, 292, 290};
+    const Pool op = seed % 2 == 0 ? pool_of(PoolKind::average, shape, last, {2, 2})
+                                  : pool_of(PoolKind::max, shape, last, {2, 2}, Winners::saved);
+    testing::expect_ok(conformance::check_pool(devices()[seed / 2 % devices().size()], op, seed));
+  }
+}
+
 TEST_CASE("windows of up to 256 cells save one byte for each output") {
   const auto bytes_each = [](const Shape& shape, const Windows& windows) {
     const Pool op = pool_of(PoolKind::max, shape, first, windows, Winners::saved);

@@ -69,7 +69,9 @@ TEST_SUITE("pre_padding") {
       const Pool op = conformance::random_pool(seed, 1000);
       const bool is_small =
           std::ranges::all_of(op.pooling.axes, [](const Axis& axis) { return axis.span() < 40; });
-      if (!is_small || std::holds_alternative<Plan>(symmetric().try_plan(op))) continue;
+      const bool is_plain = op.pooling.kind != PoolKind::min && is_floating(op.x.dtype);
+      if (!is_small || !is_plain || std::holds_alternative<Plan>(symmetric().try_plan(op)))
+        continue;
       ++checked;
       const Tensor x =
           Tensor::random(op.x.shape, Device("reference"), DType::f64, seed).to(op.x.format);

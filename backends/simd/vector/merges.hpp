@@ -15,15 +15,8 @@ struct Place {
 template <class D>
 using Positions = hn::Vec<hn::RebindToUnsigned<D>>;
 
-/// A quotient that the type can hold comes out exactly. Some processors take several times as long
-/// to divide as to correct a product.
-template <class D>
-HWY_INLINE hn::Vec<D> divided(D d, hn::Vec<D> sums, Real divisor) {
-  if constexpr (hn::MaxLanes(D()) == 1) return hn::Div(sums, hn::Set(d, divisor));
-  const auto inverse = hn::Set(d, 1 / divisor);
-  const auto rough = hn::Mul(sums, inverse);
-  const auto rest = hn::NegMulAdd(rough, hn::Set(d, divisor), sums);
-  return hn::IfThenElse(hn::Eq(rest, rest), hn::MulAdd(rest, inverse, rough), rough);
+HWY_INLINE bool is_power_of_two(double number) {
+  return std::bit_cast<std::uint64_t>(number) << 12 == 0;
 }
 
 /// What every cell beats or ties with.
@@ -40,14 +33,15 @@ struct Sum {
 
   template <std::size_t N>
   static HWY_INLINE void finish(std::array<Partial, N> sums, const Cells& to, Place place) {
+    // A true division, so that a mean that the type can hold comes out exactly. For a power of two,
+    // the cheaper product is the same.
     const auto divisor = static_cast<Real>(place.divisor);
-    const bool is_power_of_two = std::bit_cast<std::uint64_t>(place.divisor) << 12 == 0;
-    if (is_power_of_two) {
-      HWY_UNROLL(24)
+    if (is_power_of_two(place.divisor)) {
+      HWY_UNROLL(8)
       for (Partial& sum : sums) sum = hn::Mul(sum, hn::Set(D(), 1 / divisor));
     } else {
-      HWY_UNROLL(24)
-      for (Partial& sum : sums) sum = divided(D(), sum, divisor);
+      HWY_UNROLL(8)
+      for (Partial& sum : sums) sum = hn::Div(sum, hn::Set(D(), divisor));
     }
     store_values(D(), sums, to.values, place.at, place.step);
   }

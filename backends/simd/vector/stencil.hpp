@@ -36,6 +36,7 @@ struct Window {
   Taps columns;
   /// Null unless its rows are summed apart.
   Real* earlier_rows;
+  bool bypasses_cache;
 };
 
 /// Merges one tap into `N` vectors of channels. Asking for memory between the loads is faster than
@@ -65,6 +66,45 @@ HWY_INLINE void carry(std::array<Vector, N>& sums, Real* earlier, bool is_first,
   }
 }
 
+/// Gives the exact quotients wherever the type can hold them. Some processors take several times as
+/// long to divide as to correct a product.
+template <std::size_t N>
+HWY_INLINE void divide(std::array<Vector, N>& sums, Real divisor) {
+  const Vector inverse = hn::Set(Floats(), 1 / divisor);
+  if (is_power_of_two(divisor)) {
+    HWY_UNROLL(24)
+    for (Vector& sum : sums) sum = hn::Mul(sum, inverse);
+    return;
+  }
+  HWY_UNROLL(24)
+  for (Vector& sum : sums) {
+    const Vector rough = hn::Mul(sum, inverse);
+    const Vector rest = hn::NegMulAdd(rough, hn::Set(Floats(), divisor), sum);
+    sum = hn::IfThenElse(hn::Eq(rest, rest), hn::MulAdd(rest, inverse, rough), rough);
+  }
+}
+
+template <class Op, class T, std::size_t N>
+HWY_INLINE void finish_channels(std::array<typename Op::Partial, N>& totals, const Cells& to,
+                                const Window& window, int64_t target) {
+  constexpr bool has_sums = std::is_same_v<Op, Sum<Floats>>;
+  if constexpr (has_sums && !is_won<T>) divide(totals, window.divisor);
+  if constexpr (has_sums && std::is_same_v<Stored<T>, Real>) {
+    if (window.bypasses_cache) {
+      HWY_UNROLL(24)
+      for (std::size_t i = 0; i < N; ++i)
+        hn::Stream(totals[i], Floats(), static_cast<Real*>(to.values.data) + target + i * lanes);
+      return;
+    }
+  }
+  // Long runs are written faster without.
+  if (N <= 8) fetch_ahead<N>(static_cast<const Stored<T>*>(to.values.data), target);
+  if constexpr (has_sums)
+    store_values(Floats(), totals, to.values, target, lanes);
+  else
+    Op::finish(totals, to, {target, lanes, 1, window.origin});
+}
+
 /// Pools `N` vectors of channels, from `channel` on.
 template <class Op, class T, std::size_t N>
 HWY_INLINE void pool_channels(const Cells& from, const Cells& to, Window window, int64_t channel) {
@@ -91,10 +131,7 @@ HWY_INLINE void pool_channels(const Cells& from, const Cells& to, Window window,
         carry(totals, window.earlier_rows, &row == window.rows.data(), &row == &window.rows.back());
     }
   }
-  const int64_t target = window.target + channel;
-  // Long runs are written faster without.
-  if (N <= 8) fetch_ahead<N>(static_cast<const Stored<T>*>(to.values.data), target);
-  Op::finish(totals, to, {target, lanes, window.divisor, window.origin});
+  finish_channels<Op, T>(totals, to, window, window.target + channel);
 }
 
 /// The most vectors that the registers hold as plain sums or maxima.
@@ -156,11 +193,17 @@ template <class Op, class T>
 HWY_NOINLINE void pool_cells(const Stencil& stencil, Cells from, Cells to, Range tiles) {
   const int64_t channels = stencil.channels;
   Group group;
-  if constexpr (std::is_same_v<T, Real> && !std::is_same_v<Op, ArgMax<Floats>>)
-    group = group_for<Op>(channels);
+  if constexpr (std::is_same_v<T, Real> && !std::is_same_v<Op, ArgMax<Floats>>) {
+    // Neighbours differ in the gradient of a strided window, and a call for each must be worth it.
+    const auto& targets = stencil.columns.targets;
+    if (targets[targets.size() / 2].alike > 1 || channels >= 8 * lanes)
+      group = group_for<Op>(channels);
+  }
   const int64_t grouped = group.pool != nullptr ? channels / group.channels * group.channels : 0;
   std::array<Real, widest_group * lanes> row_sums;
   Real* earlier_rows = stencil.sums_rows_apart ? row_sums.data() : nullptr;
+  const bool bypasses_cache = stencil.outgrows_cache && channels % lanes == 0 &&
+                              std::bit_cast<std::uintptr_t>(to.values.data) % sizeof(Vector) == 0;
   const Stencil::Target* columns = stencil.columns.targets.data();
 
   const auto pool_row = [&](Stencil::Target row, int64_t source, int64_t target,
@@ -172,7 +215,8 @@ HWY_NOINLINE void pool_cells(const Stencil& stencil, Cells from, Cells to, Range
                     0 - row.origin - columns[cell].origin,
                     stencil.rows.taps_of(row),
                     stencil.columns.taps_of(columns[cell]),
-                    earlier_rows};
+                    earlier_rows,
+                    bypasses_cache};
     };
     for (int64_t cell = cells.begin, alike = 0; grouped > 0 && cell < cells.end; cell += alike) {
       alike = std::min<int64_t>(columns[cell].alike, cells.end - cell);
@@ -183,4 +227,5 @@ HWY_NOINLINE void pool_cells(const Stencil& stencil, Cells from, Cells to, Range
       pool_rest<Op, T>(from, to, window_at(cell), grouped, channels);
   };
   each_tile(stencil, std::ssize(stencil.columns.targets), tiles, pool_row);
+  if (bypasses_cache) hwy::FlushStream();
 }
