@@ -13,6 +13,7 @@ target_sources(tarn PRIVATE
   src/files/file.cpp
   src/files/json.cpp
   src/files/kinds.cpp
+  src/files/mapped_file.cpp
   src/files/npy.cpp
   src/files/pending_file.cpp
   src/files/pictures/jpeg.cpp

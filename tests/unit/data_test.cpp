@@ -1,4 +1,5 @@
 #include <atomic>
+#include <fstream>
 #include <numeric>
 #include <set>
 #include <tarn/tarn.hpp>
@@ -54,6 +55,47 @@ TEST_SUITE("data") {
     expect_mentions(refusal("\0\0\x08\2\x7f\xff\xff\xff\x7f\xff\xff\xff"s), {"truncated"});
     expect_mentions(refusal(zipped.substr(0, zipped.size() - 3)), {"truncated"});
     expect_mentions(refusal("1,2,3\n"), {"not a .npy file"});
+  }
+
+  TEST_CASE_FIXTURE(TemporaryFolder, "a plain array is read only where it is used") {
+    save_npy(*this / "a.npy", Tensor::zeros({2, 3}, {}, DType::u8));
+    write("a.idx", "\0\0\x08\2\0\0\0\2\0\0\0\3\0\0\0\0\0\0"s);
+    for (const char* name : {"a.npy", "a.idx"}) {
+      const Tensor array = nn::load_array(*this / name);
+      const nn::Arrays samples(array, counting({2}));
+      std::fstream(*this / name).seekp(-1, std::ios::end).put(7);
+      CHECK(samples.sample(1, 0).inputs[0].to_vector<int>() == std::vector{0, 0, 7});
+
+      array.copy_from(counting({2, 3}));
+      CHECK(contents(*this / name).back() == 7);
+      const std::string whole = contents(*this / name);
+      expect_mentions(message_of([&] { nn::load_array(write("bad", whole + "x")); }),
+                      {"bytes follow"});
+      expect_mentions(
+          message_of([&] { nn::load_array(write("bad", whole.substr(0, whole.size() - 1))); }),
+          {"truncated"});
+    }
+  }
+
+  TEST_CASE("arrays give the same samples and checksum in any layout") {
+    const Tensor dense = counting({3, 2, 4, 5});
+    const nn::Arrays strided(dense.to(MemoryFormat::channels_last), counting({3}));
+    CHECK(strided.sample(2, 0).inputs[0].is_dense());
+    CHECK(distance(strided.sample(2, 0).inputs[0], dense.slice(0, 2, 3)) == 0);
+    CHECK(strided.fingerprint() == nn::Arrays(dense, counting({3})).fingerprint());
+  }
+
+  TEST_CASE("the checksum covers all of a small array, and pieces throughout a large one") {
+    const auto notices = [](int64_t samples, int64_t changed) {
+      const Tensor array = Tensor::zeros({samples, 1 << 19}, {}, DType::u8);
+      const nn::Arrays data(array, counting({samples}));
+      const std::string before = data.fingerprint();
+      array.data<std::uint8_t>()[changed << 19] = 1;
+      return data.fingerprint() != before;
+    };
+    CHECK(notices(128, 127));
+    CHECK(notices(192, 190));
+    CHECK(!notices(192, 191));
   }
 
   TEST_CASE("an epoch has every sample once, in an order of its own, and a short last batch") {

@@ -1,9 +1,12 @@
+#include "core/src/files/npy.hpp"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>
 #include <numeric>
 
+#include "core/src/files/mapped_file.hpp"
 #include "core/src/files/read_values.hpp"
 
 namespace tarn {
@@ -91,6 +94,15 @@ Tensor read_array(BinaryReader& file, std::string_view descr, const Shape& shape
   return reader->second(file, shape, descr[0] == '>');
 }
 
+std::string descr_of(DType dtype) {
+  const char* kind = is_floating(dtype)        ? "<f"
+                     : dtype == DType::u8      ? "|u"
+                     : dtype == DType::i8      ? "|i"
+                     : dtype == DType::boolean ? "|b"
+                                               : "<i";
+  return kind + std::to_string(size_of(dtype));
+}
+
 }  // namespace
 
 Tensor load_npy(const std::filesystem::path& path) {
@@ -113,16 +125,24 @@ Tensor load_npy(const std::filesystem::path& path) {
   });
 }
 
+Tensor map_npy(const std::filesystem::path& path) {
+  const Tensor mapped = in_file_of(FileKind::npy, path, [&] {
+    BinaryReader file(path);
+    const Header header = read_header(file);
+    using enum DType;
+    for (const DType dtype : {f16, f32, f64, u8, i8, i32, i64}) {
+      if (header.descr == descr_of(dtype) && !header.fortran_order)
+        return map_array(path, file.position(), {header.shape, dtype});
+    }
+    return Tensor();
+  });
+  return mapped.defined() ? mapped : load_npy(path);
+}
+
 void write_npy(PendingFile& file, const Tensor& tensor) {
   const Tensor values = tensor.dtype() == DType::bf16 ? tensor.to(DType::f32) : tensor;
-  const DType dtype = values.dtype();
-  const char* kind = is_floating(dtype)        ? "<f"
-                     : dtype == DType::u8      ? "|u"
-                     : dtype == DType::i8      ? "|i"
-                     : dtype == DType::boolean ? "|b"
-                                               : "<i";
-  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                   kind, size_of(dtype), fmt::join(values.shape(), ", "),
+  std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                   descr_of(values.dtype()), fmt::join(values.shape(), ", "),
                                    values.shape().rank() == 1 ? "," : "");
   // With the 10 bytes before it and the line end, the header fills a multiple of 64.
   header.resize(round_up(std::ssize(header) + 11, 64) - 11, ' ');

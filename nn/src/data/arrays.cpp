@@ -64,7 +64,7 @@ Arrays::Arrays(Tensors inputs, Tensors targets, ArrayOptions options)
             "the data has {} samples, but {} {}", size(),
             list == &all_.inputs ? "another input has" : "the labels have", array.shape()[0]));
       }
-      array = array.to(Device()).to(MemoryFormat::channels_first);
+      array = array.to(Device());
     }
   }
   check(options_.augmentation);
@@ -77,7 +77,8 @@ Arrays::Arrays(Tensors inputs, Tensors targets, ArrayOptions options)
 Batch Arrays::sample(int64_t index, std::uint64_t seed) const {
   Batch one = all_;
   for (Tensors* list : {&one.inputs, &one.targets}) {
-    for (Tensor& array : *list) array = array.slice(0, index, index + 1);
+    for (Tensor& array : *list)
+      array = array.slice(0, index, index + 1).to(MemoryFormat::channels_first);
   }
   if (!reframes_) return one;
 

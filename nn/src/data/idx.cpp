@@ -8,7 +8,8 @@
 #include <array>
 #include <bit>
 
-#include "core/src/files/file.hpp"
+#include "core/src/files/mapped_file.hpp"
+#include "core/src/files/npy.hpp"
 #include "tarn/nn/data.hpp"
 
 namespace tarn::nn {
@@ -22,7 +23,9 @@ constexpr int64_t best_compression = 1032;
 class IdxReader {
  public:
   explicit IdxReader(const fs::path& path)
-      : file_bytes_(BinaryReader(path).remaining()), file_(gzopen(path.c_str(), "rbe"), gzclose) {
+      : path_(path),
+        file_bytes_(BinaryReader(path).remaining()),
+        file_(gzopen(path.c_str(), "rbe"), gzclose) {
     if (file_ == nullptr) throw InvalidArgument("cannot open it: " + last_error());
   }
 
@@ -32,7 +35,9 @@ class IdxReader {
       throw InvalidArgument("it is not a .npy file, or an IDX file that is plain or gzipped");
     const Tensor extents = values<std::int32_t>({start[3]});
     const std::vector<int64_t> lengths = extents.to_vector<int64_t>();
-    Tensor array = values_of_type(start[2], {lengths.begin(), lengths.end()});
+    const Shape shape(lengths.begin(), lengths.end());
+    if (Tensor array = mapped(start[2], shape); array.defined()) return array;
+    Tensor array = values_of_type(start[2], shape);
     // This also has zlib compare the checksum.
     if (read_some(start.data(), 1) > 0)
       throw InvalidArgument("bytes follow the array; the file is damaged");
@@ -40,6 +45,12 @@ class IdxReader {
   }
 
  private:
+  /// Undefined unless the file holds the values as a tensor does, which takes single bytes.
+  Tensor mapped(int type, const Shape& shape) {
+    if (gzdirect(file_.get()) != 1 || (type != 0x08 && type != 0x09)) return {};
+    return map_array(path_, gztell(file_.get()), {shape, type == 0x08 ? DType::u8 : DType::i8});
+  }
+
   Tensor values_of_type(int type, const Shape& shape) {
     switch (type) {
       case 0x08: return values<std::uint8_t>(shape);
@@ -87,6 +98,7 @@ class IdxReader {
     return static_cast<int64_t>(count);
   }
 
+  fs::path path_;
   int64_t file_bytes_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
@@ -96,7 +108,7 @@ class IdxReader {
 Tensor load_array(const fs::path& path) {
   const std::string extension = lower_case(path.extension().string());
   if (kind_of(path) != FileKind::unknown || extension == ".npy" || extension == ".npz")
-    return load_npy(path);
+    return map_npy(path);
   return in_file(path, [&] { return IdxReader(path).read(); });
 }
 

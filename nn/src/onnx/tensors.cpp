@@ -1,13 +1,12 @@
 #include "nn/src/onnx/tensors.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
 #include <charconv>
+
+#include "core/src/files/mapped_file.hpp"
 
 namespace tarn::nn::onnx {
 namespace {
@@ -89,16 +88,11 @@ DType dtype_numbered(int64_t number) {
                                                   : fmt::format("ONNX's type {}", number)));
 }
 
-Files::Files(fs::path path) : path_(std::move(path)), reader_(path_) {
-  const auto size = static_cast<std::size_t>(reader_.remaining());
-  if (size == 0) throw InvalidArgument("it is empty");
-  const int descriptor = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
-  void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  close(descriptor);
-  if (memory == MAP_FAILED) throw Error("cannot read it: " + last_error());
-  mapping_ = {memory, [size](void* old) { munmap(old, size); }};
-  bytes_ = {static_cast<const char*>(memory), size};
-}
+Files::Files(fs::path path)
+    : path_(std::move(path)),
+      reader_(path_),
+      mapping_(map_file(path_)),
+      bytes_(static_cast<const char*>(mapping_.raw_data()), mapping_.shape()[0]) {}
 
 Tensor Files::tensor(const Message& message) {
   const DType dtype = dtype_numbered(message.integer(data_type).value_or(0));

@@ -32,7 +32,7 @@ class Files {
   std::filesystem::path path_;
   /// Weights are read through this, so that the mapping's pages never count as memory too.
   BinaryReader reader_;
-  std::shared_ptr<void> mapping_;
+  Tensor mapping_;
   std::string_view bytes_;
   std::map<std::filesystem::path, External> externals_;
 };

@@ -12,7 +12,7 @@
 
 namespace tarn::nn {
 
-/// A .npy file, or an IDX file such as MNIST's, which may be gzipped.
+/// A .npy file, or a plain or gzipped IDX file. It may be mapped, so must not change while in use.
 Tensor load_array(const std::filesystem::path& path);
 
 /// Random changes to each picture. The defaults make none.
