@@ -185,6 +185,14 @@ TEST_SUITE("trainer") {
           1e-11);
   }
 
+  TEST_CASE("instance norm keeps the running statistics of all ranks' samples") {
+    Pair pair(from_layers(R"({"type": "InstanceNorm2d", "num_features": 8, "affine": true,
+                              "track_running_stats": true}, {"type": "Flatten"},
+                             {"type": "Linear", "in_features": 128, "out_features": 3})"),
+              nn::cross_entropy);
+    pair.train(labelled, {7, 1, 7});
+  }
+
   TEST_CASE("in f32 and bf16 they agree up to rounding") {
     for (const DType dtype : {DType::f32, DType::bf16}) {
       Pair pair(network(true), nn::cross_entropy, {.dtype = dtype, .sync_batch_norm = true});

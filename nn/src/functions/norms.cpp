@@ -229,6 +229,15 @@ Tensors with_stored_statistics(const Tensors& inputs, const Settings& settings) 
   return {affine(x - channels(1), scale, channels(4)).to(inputs[0].dtype())};
 }
 
+/// The mean of a statistic over the instances of all ranks, if there are several.
+Tensor of_all_instances(const Tensor& own) {
+  const BatchShare* share = BatchShare::current();
+  if (share == nullptr || !is_traced(own)) return own;
+  const auto count = static_cast<double>(own.shape()[0]);
+  const Tensors sums = share->sum({own.sum(0, keep_axes), Tensor::full({{}, own.dtype()}, count)});
+  return sums[0] / sums[1];
+}
+
 /// From a running statistic and those of the instances. The settings are the momentum, and a factor
 /// on the new value.
 Tensors moved_towards(const Tensors& inputs, const Settings& settings) {
@@ -271,8 +280,9 @@ ChannelNormalized normalize_channels(const Tensor& x, const Tensor& running_mean
   const auto channels = [&](const Tensor& values) {
     return values.defined() ? per_channel(values, rank) : values;
   };
-  const auto moved = [&](const Tensor& running, const Tensor& fresh, const Operand& factor) {
+  const auto moved = [&](const Tensor& running, Tensor fresh, const Operand& factor) {
     if (!running.defined() || x.shape().elements() == 0) return running;
+    if (options.per_instance) fresh = of_all_instances(fresh);
     return composite(moved_towards, {running, factor.kind ? fresh : fresh * factor},
                      {options.momentum, factor.kind ? factor.number.real : 1})[0];
   };
