@@ -1,6 +1,7 @@
 #include "core/src/ranks/group.hpp"
 
 #include <fmt/format.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -43,6 +44,17 @@ std::string host_name() {
   return name.data();
 }
 
+int64_t hash_of(std::string_view bytes) {
+  return static_cast<int64_t>(std::hash<std::string_view>()(bytes));
+}
+
+/// The cores that this process may use, as bits.
+std::string allowed_cores() {
+  cpu_set_t cores{};
+  sched_getaffinity(0, sizeof(cores), &cores);
+  return {reinterpret_cast<const char*>(&cores), sizeof(cores)};
+}
+
 }  // namespace
 
 RankGroup::RankGroup(double timeout_seconds)
@@ -59,10 +71,11 @@ RankGroup::RankGroup(double timeout_seconds)
 }
 
 void RankGroup::find_local_ranks() {
-  const Numbers machine{static_cast<int64_t>(std::hash<std::string>()(host_name()))};
-  const std::vector<Numbers> all = meet(Topic::machines, machine);
-  local_rank_ = static_cast<int>(std::count(all.begin(), all.begin() + rank(), machine));
-  local_count_ = static_cast<int>(std::ranges::count(all, machine));
+  const Numbers place{hash_of(host_name()), hash_of(allowed_cores())};
+  const std::vector<Numbers> all = meet(Topic::machines, place);
+  const auto is_local = [&](const Numbers& other) { return other[0] == place[0]; };
+  local_rank_ = static_cast<int>(std::count_if(all.begin(), all.begin() + rank(), is_local));
+  ranks_on_same_cores_ = static_cast<int>(std::ranges::count(all, place));
 }
 
 Watchdog::Deadline RankGroup::deadline() { return {watchdog_, timeout_seconds_, stalled_}; }

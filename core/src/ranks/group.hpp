@@ -22,7 +22,8 @@ class RankGroup {
   int rank() const { return transport_->rank(); }
   int count() const { return transport_->count(); }
   int local_rank() const { return local_rank_; }
-  int local_count() const { return local_count_; }
+  /// How many ranks run on the same cores as this one, itself included.
+  int ranks_on_same_cores() const { return ranks_on_same_cores_; }
 
   /// Every rank's numbers. Throws if any came for another topic.
   std::vector<Numbers> meet(Topic topic, Numbers own = {});
@@ -65,7 +66,7 @@ class RankGroup {
   /// The last exception that all ranks have heard of.
   std::exception_ptr known_failure_;
   int local_rank_ = 0;
-  int local_count_ = 1;
+  int ranks_on_same_cores_ = 1;
 };
 
 }  // namespace tarn

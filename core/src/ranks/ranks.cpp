@@ -16,8 +16,7 @@ namespace {
 /// Ranks that each start a thread for every core would mostly wait for each other.
 void divide_cores(int ranks) {
   if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
-  const int share = static_cast<int>(std::thread::hardware_concurrency()) / ranks;
-  omp_set_num_threads(std::clamp(share, 1, omp_get_max_threads()));
+  omp_set_num_threads(std::clamp(omp_get_num_procs() / ranks, 1, omp_get_max_threads()));
 }
 
 }  // namespace
@@ -28,7 +27,7 @@ Ranks Ranks::join(const RankOptions& options) {
   static RankGroup* group = nullptr;
   if (group == nullptr && (options.even_alone || is_one_of_several())) {
     group = new RankGroup(options.timeout_seconds);
-    divide_cores(group->local_count());
+    divide_cores(group->ranks_on_same_cores());
   }
   Ranks ranks;
   ranks.group_ = group;
