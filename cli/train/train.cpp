@@ -64,8 +64,11 @@ class Run {
     } catch (const Error& error) {
       // A step that fails changes nothing, so all that was learned before it can be kept.
       const bool was_asked = dynamic_cast<const Interrupted*>(&error) != nullptr;
-      if (!is_saving_ && (was_asked || trainer_.steps() > saved_steps_.value_or(0))) save();
-      if (saved_steps_ && has_checkpoint()) say(what_is_kept() + " Go on from it with --resume.");
+      // The others wait here, since a rank with a new error gives rank 0 little time to answer.
+      ranks_.together([&] {
+        if (!is_saving_ && (was_asked || trainer_.steps() > saved_steps_.value_or(0))) save();
+        if (saved_steps_ && has_checkpoint()) say(what_is_kept() + " Go on from it with --resume.");
+      });
       // Another rank may have noticed the same signal first.
       if (!was_asked && ranks_.count() > 1) stop_if_interrupted();
       throw;
@@ -92,6 +95,8 @@ class Run {
   void require_same_run() {
     if (ranks_.count() == 1) return;
     for (const auto& [name, text] : identity_) ranks_.require_same(name, text);
+    ranks_.require_same("epochs", std::to_string(recipe_.epochs));
+    ranks_.require_same("--resume", flags_.resume ? "given" : "not given");
     ranks_.require_same("validation data",
                         validation_ ? validation_->loader().dataset().fingerprint() : "none");
   }
