@@ -3,6 +3,7 @@ add_library(tarn_commands STATIC
   command_line.cpp input_types.cpp inspect.cpp load_model.cpp run.cpp run_files.cpp
   train/batch_counters.cpp
   train/data.cpp
+  train/dry_run.cpp
   train/history.cpp
   train/interrupt.cpp
   train/labels.cpp

@@ -1,19 +1,18 @@
 #include "cli/train/data.hpp"
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <numeric>
 #include <tarn/nn/summary.hpp>
 
-#include "cli/input_types.hpp"
+#include "cli/exit_status.hpp"
 #include "cli/run_files.hpp"
+#include "cli/train/dry_run.hpp"
 #include "cli/train/labels.hpp"
 #include "core/src/files/file.hpp"
-#include "core/src/graph/trace.hpp"
-#include "nn/src/compile/differentiation.hpp"
-#include "nn/src/modules/batch_share.hpp"
-#include "nn/src/train/parameter_groups.hpp"
 
 namespace tarn::cli {
 namespace {
@@ -62,11 +61,15 @@ bool lacks_channel_axis(const nn::Module& model, Shape shape) {
   return nn::summarize(model, shape).error.empty();
 }
 
-std::vector<TensorType> types_for(const Tensors& sample, int64_t count) {
-  std::vector<TensorType> types;
-  for (const Tensor& tensor : sample)
-    types.emplace_back(TensorType{tensor.shape(), tensor.dtype()}).shape[0] = count;
-  return types;
+/// Arrays are mapped, so a file that is written anew while in use would end the process
+/// unexplained.
+void explain_bus_errors() {
+  std::signal(SIGBUS, [](int) {
+    constexpr std::string_view message =
+        "tarn: bus error; a file of data may have been overwritten or become unreadable\n";
+    std::ignore = write(STDERR_FILENO, message.data(), message.size());
+    std::_Exit(failure);
+  });
 }
 
 }  // namespace
@@ -83,10 +86,11 @@ Data::Data(const DataPaths& paths, const DataUse& use) : ranks_(use.ranks) {
   in_file(paths.data[0], [&] { loader_ = std::make_unique<nn::DataLoader>(samples, options); });
 
   const int64_t full = std::min(options.batch, samples->size());
-  const auto outputs = output_types(*samples, full, use, true);
+  const DryRun types = dry_run(*samples, full, use, true);
+  input_types_ = types.inputs;
   if (!classes_.empty()) {
     const int64_t count = in_file(paths.data[0], [&] {
-      return check_classes(std::ssize(classes_), outputs[0].shape, use.recipe.loss);
+      return check_classes(std::ssize(classes_), types.outputs[0].shape, use.recipe.loss);
     });
     if (count > std::ssize(classes_))
       remarks_.push_back(fmt::format("The model has outputs for {} classes.", count));
@@ -95,7 +99,7 @@ Data::Data(const DataPaths& paths, const DataUse& use) : ranks_(use.ranks) {
   if (const int64_t last = samples->size() % full; last > 0 && !options.drop_last)
     at_place(fmt::format("the last batch{} has a size of {}",
                          use.is_training ? ", which --drop-last leaves out," : "", last),
-             [&] { output_types(*samples, last, use, true); });
+             [&] { dry_run(*samples, last, use, true); });
 }
 
 std::shared_ptr<const nn::Dataset> Data::read_folder(const DataPaths& paths, const DataUse& use) {
@@ -135,6 +139,7 @@ std::shared_ptr<const nn::Dataset> Data::read_arrays(const DataPaths& paths, con
   const auto data_paths = all_in_order("--data", paths.data, model.input_names());
   const auto label_paths = all_in_order("--labels", paths.labels, model.output_names());
   const bool is_nhwc = use.options.axes == "nhwc";
+  explain_bus_errors();
   Tensors inputs, targets;
   for (const std::string& path : data_paths)
     inputs.push_back(is_nhwc ? with_channels_first(nn::load_array(path)) : nn::load_array(path));
@@ -159,7 +164,6 @@ std::shared_ptr<const nn::Dataset> Data::read_arrays(const DataPaths& paths, con
   if (is_framed ? first.shape().rank() == 3
                 : inputs.size() == 1 && lacks_channel_axis(model, first.shape()))
     first = first.unsqueeze(1);
-  for (Tensor& input : inputs) input = input.to(MemoryFormat::channels_first);
 
   const auto arrays = [&] {
     return at_place(printable(fmt::format("{} and {}", fmt::join(data_paths, ", "),
@@ -169,68 +173,13 @@ std::shared_ptr<const nn::Dataset> Data::read_arrays(const DataPaths& paths, con
   const auto as_stored = arrays();
   if (as_stored->size() == 0) return as_stored;
   const auto outputs =
-      output_types(*as_stored, std::min(use.recipe.batch, as_stored->size()), use, false);
+      dry_run(*as_stored, std::min(use.recipe.batch, as_stored->size()), use, false).outputs;
   for (std::size_t i = 0; i < std::min(targets.size(), outputs.size()); ++i) {
     targets[i] = in_file(label_paths[i], [&] {
       return checked_labels(targets[i], outputs[i].shape, use.recipe.loss);
     });
   }
   return arrays();
-}
-
-std::vector<TensorType> Data::output_types(const nn::Dataset& samples, int64_t batch,
-                                           const DataUse& use, bool with_loss) {
-  const int ranks = use.ranks.count();
-  if (ranks == 1) return types_of_share(samples, batch, batch, use, with_loss);
-  const auto types_of = [&](int64_t count) {
-    const bool may_lack_variance = count == 1 && batch > 1 && !use.sync_batch_norm;
-    return at_place(
-        fmt::format("one of the {} ranks gets {} of a batch's {} samples{}", ranks, count, batch,
-                    may_lack_variance ? ", and --sync-batch-norm is off" : ""),
-        [&] { return types_of_share(samples, count, batch, use, with_loss); });
-  };
-  if (batch > ranks && batch % ranks != 0) types_of(batch / ranks);
-  return types_of(ceil_div(batch, ranks));
-}
-
-std::vector<TensorType> Data::types_of_share(const nn::Dataset& samples, int64_t count,
-                                             int64_t batch, const DataUse& use, bool with_loss) {
-  const nn::Module& model = *use.file.model;
-  const nn::Batch sample = samples.sample(0, 0);
-  const DType dtype = use.options.dtype == "f64" ? DType::f64 : DType::f32;
-  const nn::Parameters parameters = model.parameters();
-  const auto inputs = input_types(model, types_for(sample.inputs, count), dtype);
-
-  Trace trace(Device(), false);
-  const Tensor unknown = trace.input({{}, DType::i64});
-  const nn::BatchShare share({.ranks = use.ranks,
-                              .samples = count,
-                              .is_one_sample = batch == 1,
-                              .syncs_batch_norm = use.sync_batch_norm,
-                              .before = unknown,
-                              .total = unknown});
-  nn::Differentiation::Arguments arguments;
-  if (use.is_training) arguments.key = trace.input({{}, DType::i64});
-  input_types_.clear();
-  for (const TensorType& type : inputs) {
-    arguments.inputs.push_back(trace.input(type));
-    input_types_.push_back(type.dtype);
-  }
-  for (const auto& [path, parameter] : parameters)
-    arguments.values.push_back(trace.input({parameter->value.shape(), dtype}));
-  for (const TensorType& type : types_for(sample.targets, count))
-    arguments.targets.push_back(trace.input(type));
-  const nn::Loss loss = with_loss ? use.recipe.loss_function()
-                                  : [](const Tensors&, const Tensors&) { return Tensor(); };
-  nn::Differentiation function{model, loss, parameters};
-  for (const nn::Treatment& own : nn::treatments(model, use.recipe.groups, 0))
-    function.frozen.push_back(own.is_frozen);
-
-  std::vector<TensorType> types;
-  in_file(use.options.model, [&] {
-    for (const Tensor& output : function.forward(arguments).outputs) types.push_back(output.type());
-  });
-  return types;
 }
 
 nn::Batch Data::next(const Device& device) {

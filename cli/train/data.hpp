@@ -36,13 +36,7 @@ class Data {
 
  private:
   std::shared_ptr<const nn::Dataset> read_folder(const DataPaths& paths, const DataUse& use);
-  std::shared_ptr<const nn::Dataset> read_arrays(const DataPaths& paths, const DataUse& use);
-  /// The model's outputs for a batch of this many samples like the first, without running it. Of
-  /// several ranks' shares it checks each size, and gives the outputs of the largest.
-  std::vector<TensorType> output_types(const nn::Dataset& samples, int64_t batch,
-                                       const DataUse& use, bool with_loss);
-  std::vector<TensorType> types_of_share(const nn::Dataset& samples, int64_t count, int64_t batch,
-                                         const DataUse& use, bool with_loss);
+  static std::shared_ptr<const nn::Dataset> read_arrays(const DataPaths& paths, const DataUse& use);
 
   Ranks ranks_;
   std::unique_ptr<nn::DataLoader> loader_;

@@ -9,6 +9,10 @@ using namespace tarn::testing;
 
 namespace {
 
+/// Follows a command that was started in the background.
+constexpr const char* await_checkpoint =
+    "while kill -0 $! && [ ! -e w.checkpoint ]; do sleep 0.01; done; ";
+
 /// Has plain.json and normed.json, and eleven samples in x.npy and y.npy.
 class Job : public CommandFolder {
  public:
@@ -38,10 +42,8 @@ class Job : public CommandFolder {
   std::string signalled(std::string_view signal, std::string_view options = "") const {
     write("rank", "echo $$ >pid${OMPI_COMM_WORLD_RANK:-$PMI_RANK}; exec \"$@\"");
     const std::string endless = train("plain.json --dtype f64 --epochs 1000000 --output w ");
-    return shell(
-        fmt::format("{} {} & while kill -0 $! && [ ! -e w.checkpoint ]; do sleep 0.01; done; "
-                    "kill -{} $(cat pid1); ! wait $!",
-                    on(2, "sh rank " + endless), options, signal));
+    return shell(fmt::format("{} {} & {} kill -{} $(cat pid1); ! wait $!",
+                             on(2, "sh rank " + endless), options, await_checkpoint, signal));
   }
 
   /// One process goes on from w.checkpoint, and ends as if it had done all the work.
@@ -130,6 +132,31 @@ TEST_SUITE("command") {
                   " : -n 1 tarn train plain.json --data z.npy --labels y.npy --output w",
               2),
         {"rank 1: data: it is"});
+  }
+
+  TEST_CASE_FIXTURE(Job, "so are ranks with different numbers of epochs") {
+    const std::string command = train("plain.json --output w");
+    expect_mentions(shell(on(1, command) + " : -n 1 " + command + " --epochs 2", 2),
+                    {"rank 1: epochs: it is 2, but on rank 0 it is 1"});
+  }
+
+  TEST_CASE_FIXTURE(Job, "shared statistics are advised only where they would help") {
+    const auto refusal = [&](const std::string& layer) {
+      write("flat.json",
+            R"({"type": "Sequential", "layers": [{"type": "Flatten"}, )" + layer + "]}");
+      return shell(on(2, train("flat.json --batch 3 --output w")), 2);
+    };
+    expect_mentions(refusal(R"({"type": "BatchNorm1d", "num_features": 16})"),
+                    {"gets 1 of a batch's 3 samples", "--sync-batch-norm"});
+    CHECK(count_of(refusal(R"({"type": "BatchNorm1d", "num_features": 5})"), "--sync") == 0);
+  }
+
+  TEST_CASE_FIXTURE(Job, "data that is cut short during a run ends it with a message") {
+    const std::string endless = train("plain.json --dtype f64 --epochs 1000000 --output w");
+    expect_mentions(shell("cp x.npy kept; " + on(2, endless) + " & " + await_checkpoint +
+                          ": >x.npy; ! wait $! && mv kept x.npy"),
+                    {"a file of data may have been overwritten"});
+    expect_to_resume();
   }
 
   TEST_CASE_FIXTURE(Job, "an MPI that does not reach the launcher's other ranks is refused") {
