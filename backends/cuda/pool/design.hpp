@@ -10,7 +10,7 @@ namespace tarn::cuda::pool {
 inline constexpr int64_t kib = 1024;
 inline constexpr int64_t warp = 32;
 
-/// docs/cuda.md describes each.
+/// docs/contributing/cuda.md describes each.
 enum class Method : std::uint8_t { tile, separable, loop, gather, walk, spread, scatter };
 
 /// How a task is shared among threads.
