@@ -36,7 +36,7 @@ tarn_example(readme ${CMAKE_CURRENT_BINARY_DIR}/readme.cpp "${printed}")
 
 # Each C++ block of the library's manual is a scope in one program.
 set(manual)
-foreach(page library training distributed)
+foreach(page library training distributed pooling from-pytorch)
   file(READ ${PROJECT_SOURCE_DIR}/docs/${page}.md text)
   string(APPEND manual "${text}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/${page}.md)

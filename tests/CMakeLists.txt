@@ -104,6 +104,7 @@ if(TARN_WITH_ONEDNN)
   endforeach()
 endif()
 
+add_subdirectory(manual)
 add_subdirectory(ranks)
 if(TARN_WITH_SIMD)
   add_subdirectory(simd)
