@@ -47,6 +47,7 @@ tarn_test_program(unit
   unit/pool_test.cpp
   unit/pre_padding_test.cpp
   unit/recipe_test.cpp
+  unit/releases_test.cpp
   unit/summary_test.cpp
   unit/train_command_test.cpp
   unit/weights_test.cpp)
@@ -57,9 +58,10 @@ set_source_files_properties(unit/misuse_test.cpp PROPERTIES COMPILE_DEFINITIONS 
 add_dependencies(tarn-unit-tests tarn_cli)
 target_link_libraries(tarn-unit-tests PRIVATE Eigen3::Eigen)
 foreach(suite checkpoints cli compile configs data disk_cache files gradients graphs interop losses misuse
-    model_files onnx_files pictures pooling pre_padding recipes summary train_command weights)
+    model_files onnx_files pictures pooling pre_padding recipes releases summary train_command weights)
   tarn_test(unit.${suite} unit reference --test-suite=${suite})
 endforeach()
+tarn_test(cpu.releases unit cpu --test-suite=releases)
 
 tarn_test_program(device
   devices/conformance_test.cpp
