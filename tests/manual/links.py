@@ -1,4 +1,4 @@
-"""Checks that the manual's links lead to files and headings, and that the README lists each page."""
+"""Checks each link in the manual, and that the README lists every page."""
 
 import re
 import sys

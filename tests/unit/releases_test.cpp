@@ -1,5 +1,4 @@
-// Files from an earlier release must load, and give the results that it gave. Never make them
-// again.
+// Files from an earlier release must load, and give the results that it gave.
 //
 // In tests/data/release_0.1, NAME.json is a model file for release 0.1.0 (commit 51b8303). That
 // release wrote the others: NAME.saved.json with `ModelFile::save`, NAME.safetensors with
