@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tarn VERSION 0.1.0 DESCRIPTION "Neural-network modules with fast, exact pooling" LANGUAGES CXX)
+project(tarn VERSION 0.2.0 DESCRIPTION "Runs and trains neural networks on CPUs and NVIDIA GPUs" LANGUAGES CXX)
 
 include(CMakeDependentOption)
 
