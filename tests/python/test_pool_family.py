@@ -41,7 +41,10 @@ def test_minima_are_pytorchs_maxima_of_the_negated_input(kind, device, cases, pa
             continue
         ours = pool(x, **settings)
         assert_close(first(ours), -first(theirs), slack=0)
-        assert not settings["return_indices"] or torch.equal(ours[1], theirs[1])
+        if settings["return_indices"]:
+            # In channels-last on a GPU, PyTorch gives every window of -inf the index 0.
+            _, indices = getattr(F, name)(-x.cpu().contiguous().double(), **settings)
+            assert torch.equal(ours[1].cpu(), indices)
         if ran_in_tarn(ours):
             dy = torch.randn_like(first(ours))
             plain = (x if x.dim() == rank + 2 else x[None]).cpu().contiguous().double()

@@ -111,7 +111,9 @@ Task Task::norms_of(const Pool& op) {
 
 DType Task::value_dtype() const {
   if (is_floating(dtype)) return at_least_f32(dtype);
-  return kind == PoolKind::average && product(covered) >= 1 << 23 ? DType::i64 : DType::i32;
+  const bool is_long_sum =
+      kind == PoolKind::average && product(covered) >= (1 << 23) / axes[channel].kernel;
+  return is_long_sum ? DType::i64 : DType::i32;
 }
 
 bool Task::needs_64_bits() const {
