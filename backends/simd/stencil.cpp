@@ -256,6 +256,7 @@ std::optional<Stencil> stencil_for(const Task& given, Targets targets) {
       .sums_winners = sums_winners(task),
       .sums_rows_apart = !fits_f32(task.taps(), std::sqrt(task.taps())),
       .outgrows_cache = product(task.targets()) * size_of(targets.front().real) >= cached_bytes,
+      .has_phases = task.lines[width_dim].period() > 1,
       .planes = sources[outer_dim],
       .channels = channels,
       .source_plane = sources[1] * sources[2] * source_row,

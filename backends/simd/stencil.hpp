@@ -67,6 +67,8 @@ struct Stencil {
   bool sums_rows_apart;
   /// Whether the targets are so many that writing them through the cache would only cost a read.
   bool outgrows_cache;
+  /// Whether the columns repeat only every few.
+  bool has_phases;
   int64_t planes;
   int64_t channels;
   /// In elements.

@@ -3,6 +3,9 @@
 /// Few enough cells to sum in f32, and to be read a second time from the nearest cache.
 constexpr int64_t block_cells = 64 * lanes;
 
+/// One stream of memory, with little to do, must be asked for so many cells early.
+constexpr int64_t far_ahead = 4096;
+
 template <class T>
 HWY_INLINE Real load_one(const T* from) {
   return hn::GetLane(load(OneLane(), from));
@@ -18,11 +21,12 @@ HWY_INLINE Vector merge_cells(const T* cells, int64_t count) {
   int64_t at = 0;
   for (; at + 4 * lanes <= whole; at += 4 * lanes) {
     const T* next = cells + at;
-    fetch_ahead<4>(cells, at);
+    fetch_ahead<4>(cells, at, far_ahead);
     all = Op::merge(all, Op::merge(Op::merge(load(Floats(), next), load(Floats(), next + lanes)),
                                    Op::merge(load(Floats(), next + 2 * lanes),
                                              load(Floats(), next + 3 * lanes))));
   }
+  fetch_ahead<4>(cells, at, far_ahead);
   for (; at < whole; at += lanes) all = Op::merge(all, load(Floats(), cells + at));
   return all;
 }
@@ -41,26 +45,7 @@ template <class T>
 HWY_INLINE Real sum_of(const T* cells, int64_t count) {
   if (count >= lanes && count <= block_cells) return block_sum(cells, count);
   double sum = 0;
-  // The processor fetches several long, distant streams faster than one.
-  constexpr int64_t streams = 2;
-  constexpr int64_t group = 4 * lanes;
-  const int64_t part =
-      count < streams * block_cells ? 0 : (count - lanes) / (streams * group) * group;
-  for (int64_t at = 0; at < part;) {
-    Vector all = hn::Zero(Floats());
-    for (const int64_t end = std::min(part, at + block_cells / streams); at < end; at += group) {
-      HWY_UNROLL(4)
-      for (int64_t i = 0; i < streams; ++i) {
-        const T* next = cells + i * part + at;
-        fetch_ahead<4>(next, 0);
-        all = hn::Add(all, hn::Add(hn::Add(load(Floats(), next), load(Floats(), next + lanes)),
-                                   hn::Add(load(Floats(), next + 2 * lanes),
-                                           load(Floats(), next + 3 * lanes))));
-      }
-    }
-    sum += hn::GetLane(hn::SumOfLanes(Floats(), all));
-  }
-  for (int64_t at = streams * part, size = 0; at < count; at += size) {
+  for (int64_t at = 0, size = 0; at < count; at += size) {
     size = count < lanes ? 1 : next_block(count - at);
     sum += count < lanes ? load_one(cells + at) : block_sum(cells + at, size);
   }

@@ -6,7 +6,7 @@ constexpr int64_t wide_lanes = hn::MaxLanes(Wide());
 
 /// Conversions work in f64, on so many cells at a time.
 constexpr int64_t strip_cells = 256;
-using Strip = std::array<double, strip_cells + wide_lanes>;
+struct alignas(WideVector) Strip : std::array<double, strip_cells + wide_lanes> {};
 
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_wide(D d, const T* from) {
@@ -53,6 +53,7 @@ HWY_INLINE void each_wide_vector(Array array, int64_t count, const auto& visit) 
 /// The last vector is filled up with zeros.
 HWY_NOINLINE void read(Array from, int64_t count, Strip& strip) {
   each_wide_vector(from, count, [&](auto d, const auto* cells, int64_t i) HWY_ATTR {
+    fetch_ahead<1>(cells, i);
     hn::StoreU(load_wide(d, cells + i), d, &strip[i]);
   });
   hn::StoreU(hn::Zero(Wide()), Wide(), &strip[count]);
@@ -74,33 +75,41 @@ HWY_INLINE void change_each(Strip& strip, int64_t count, const auto& change) {
     hn::StoreU(change(hn::LoadU(Wide(), &strip[i]), i), Wide(), &strip[i]);
 }
 
+/// Products and a square root serve exponents that are a few halves.
+HWY_INLINE WideVector to_halves(WideVector base, int halves) {
+  const int count = std::abs(halves);
+  WideVector power = count % 2 == 1 ? hn::Sqrt(base) : all(1);
+  for (int i = 0; i < count / 2; ++i) power = hn::Mul(power, base);
+  return halves < 0 ? hn::Div(all(1), power) : power;
+}
+
 /// Raises the magnitudes to a power. Zeros and NaN stay, and nothing else becomes zero.
 /// A logarithm loses a few bits, which only an `exact` result in f64 would miss.
 HWY_NOINLINE void raise(Strip& strip, int64_t count, double exponent, bool exact) {
   const auto with = [&](const auto& power) HWY_ATTR {
-    change_each(strip, count, [&](WideVector values, int64_t) HWY_ATTR {
+    change_each(strip, count, [&](WideVector values, int64_t i) HWY_ATTR {
       const WideVector base = hn::Abs(values);
       return hn::IfThenElse(hn::Gt(base, all(0)),
-                            hn::Max(power(base), all(std::numeric_limits<double>::min())), base);
+                            hn::Max(power(base, i), all(std::numeric_limits<double>::min())), base);
     });
   };
-  if (exponent == 0) return with([](WideVector) HWY_ATTR { return all(1); });
-  if (exponent == 1) return with([](WideVector v) HWY_ATTR { return v; });
-  if (exponent == 2) return with([](WideVector v) HWY_ATTR { return hn::Mul(v, v); });
-  if (exponent == 3) return with([](WideVector v) HWY_ATTR { return hn::Mul(hn::Mul(v, v), v); });
-  if (exponent == 0.5) return with([](WideVector v) HWY_ATTR { return hn::Sqrt(v); });
-  if (exponent == -0.5)
-    return with([](WideVector v) HWY_ATTR { return hn::Div(all(1), hn::Sqrt(v)); });
-  with([&](WideVector base) HWY_ATTR {
-    if (!exact) {
-      const WideVector power = hn::Mul(all(exponent), hn::Log(Wide(), base));
-      return hn::Exp(Wide(), hn::Clamp(power, all(-700), all(700)));
-    }
-    std::array<double, wide_lanes> each{};
-    hn::StoreU(base, Wide(), each.data());
-    for (double& value : each) value = std::pow(value, exponent);
-    return hn::LoadU(Wide(), each.data());
-  });
+  if (exponent == 2) return with([](WideVector v, int64_t) HWY_ATTR { return hn::Mul(v, v); });
+  if (const double halves = 2 * exponent; halves == std::round(halves) && halves <= 24)
+    return with([&](WideVector v, int64_t)
+                    HWY_ATTR { return to_halves(v, static_cast<int>(halves)); });
+
+  // In short loops of their own, the processor overlaps the work on several vectors.
+  Strip powers = strip;
+  if (exact) {
+    for (double& value : std::span(powers.data(), count))
+      value = std::pow(std::abs(value), exponent);
+  } else {
+    change_each(powers, count, [&](WideVector v, int64_t) HWY_ATTR {
+      return hn::Clamp(hn::Mul(all(exponent), hn::Log(Wide(), hn::Abs(v))), all(-700), all(700));
+    });
+    change_each(powers, count, [](WideVector v, int64_t) HWY_ATTR { return hn::Exp(Wide(), v); });
+  }
+  with([&](WideVector, int64_t i) HWY_ATTR { return hn::LoadU(Wide(), &powers[i]); });
 }
 
 /// Whether all are zero, or so far from the limits of f64 that their terms have lost nothing.

@@ -194,10 +194,8 @@ HWY_NOINLINE void pool_cells(const Stencil& stencil, Cells from, Cells to, Range
   const int64_t channels = stencil.channels;
   Group group;
   if constexpr (std::is_same_v<T, Real> && !std::is_same_v<Op, ArgMax<Floats>>) {
-    // Neighbours differ in the gradient of a strided window, and a call for each must be worth it.
-    const auto& targets = stencil.columns.targets;
-    if (targets[targets.size() / 2].alike > 1 || channels >= 8 * lanes)
-      group = group_for<Op>(channels);
+    // Neighbours differ in the gradient of a strided window, which would take a call for each.
+    if (!stencil.has_phases) group = group_for<Op>(channels);
   }
   const int64_t grouped = group.pool != nullptr ? channels / group.channels * group.channels : 0;
   std::array<Real, widest_group * lanes> row_sums;
