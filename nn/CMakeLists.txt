@@ -6,6 +6,7 @@ target_sources(tarn PRIVATE
   src/compile/executable.cpp
   src/compile/gradients.cpp
   src/compile/traced_model.cpp
+  src/compile/watched_loss.cpp
   src/config/fields.cpp
   src/config/padding.cpp
   src/config/read_fields.cpp

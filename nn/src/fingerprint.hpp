@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <string>
 
+#include "core/src/scramble.hpp"
+#include "tarn/ranks.hpp"
 #include "tarn/tensor.hpp"
 
 namespace tarn::nn {
@@ -25,11 +27,35 @@ class Fingerprint {
     const int64_t samples = array.shape()[0];
     const int64_t length = ceil_div(piece_bytes, array.type().bytes() / samples);
     const int64_t step = std::max(length, ceil_div(samples, most_pieces));
-    for (int64_t first = 0; first < samples; first += step) {
-      const Tensor piece =
-          array.slice(0, first, std::min(first + length, samples)).to(MemoryFormat::channels_first);
-      add_bytes(piece.raw_data(), piece.type().bytes());
+    for (int64_t first = 0; first < samples; first += step)
+      add_values(array.slice(0, first, std::min(first + length, samples)));
+  }
+  /// All of a tensor on the host.
+  void add_values(const Tensor& values) {
+    const Tensor dense = values.to(MemoryFormat::channels_first);
+    add_bytes(dense.raw_data(), dense.type().bytes());
+  }
+
+  /// Of every value of these arrays. Each rank reads only its part, and any number of ranks gives
+  /// the same text.
+  static std::string of_all(const Tensors& arrays, const Ranks& ranks) {
+    std::uint32_t total = 0;
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      const Tensor& array = arrays[i];
+      if (array.shape().elements() == 0) continue;
+      const int64_t samples = array.shape()[0];
+      const int64_t length = ceil_div(piece_bytes, array.type().bytes() / samples);
+      const Range own = ranks.share_of(ceil_div(samples, length));
+      for (int64_t first = own.begin * length; first < own.end * length; first += length) {
+        Fingerprint piece;
+        piece.add(fmt::format("{} {}", i, first));
+        piece.add_values(array.slice(0, first, std::min(first + length, samples)));
+        // A plain sum of CRCs would often miss two pieces that changed places.
+        total += static_cast<std::uint32_t>(scramble(piece.sum_));
+      }
     }
+    const double all = ranks.sum({static_cast<double>(total)})[0];
+    return fmt::format("{:08x}", static_cast<std::uint32_t>(static_cast<std::uint64_t>(all)));
   }
 
   std::string text() const { return fmt::format("{:08x}", sum_); }

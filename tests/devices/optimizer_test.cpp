@@ -1,5 +1,6 @@
 // Optimisers and schedules on one weight. The expected values are PyTorch's.
 
+#include <cmath>
 #include <tarn/tarn.hpp>
 
 #include "support/testing.hpp"
@@ -96,6 +97,45 @@ TEST_SUITE("training") {
     Scale model(1, DType::f32, 2);
     nn::Trainer(model, total, nn::SGDConfig{.lr = 0.1}, device()).step(scalar(1), scalar(0));
     CHECK(model.w() == about(0.8));
+  }
+
+  TEST_CASE("a change to what a compiled loss captures is an error") {
+    double factor = 1;
+    const Tensor offset = scalar(0);
+    Scale model(1);
+    const auto loss = [&](const Tensor& y, const Tensor&) {
+      return where(y == y, y * factor + offset + model.parameter("w"), NAN).sum();
+    };
+    nn::Trainer trainer(model, loss, nn::SGDConfig{}, device());
+    const auto compiled = nn::compile(nn::value_and_grad(model, loss));
+    for (const auto& step :
+         std::vector<std::function<void()>>{[&] { trainer.step(scalar(1), scalar(0)); },
+                                            [&] { compiled(scalar(1), scalar(0)); }}) {
+      const auto run = [&] {
+        for (int i = 0; i < 65; ++i) step();
+      };
+      run();
+      factor = 2;
+      expect_mentions(message_of(run), {"the loss captures has changed"});
+      factor = 1;
+      run();
+      offset.copy_from(scalar(1));
+      expect_mentions(message_of(run), {"the loss captures has changed"});
+      offset.copy_from(scalar(0));
+    }
+  }
+
+  TEST_CASE("a loss may read an activation that a layer kept") {
+    struct Keeping final : nn::Module {
+      Keeping() { add_parameter({"w", scalar(1)}); }
+      std::string type() const override { return "Keeping"; }
+      Tensor compute(const Tensor& x) const override { return kept = x * parameter("w"); }
+      mutable Tensor kept;
+    } model;
+    const auto loss = [&](const Tensor& y, const Tensor&) { return (y + model.kept).sum(); };
+    nn::Trainer trainer(model, loss, nn::SGDConfig{.lr = 1}, device());
+    while (trainer.steps() < 3) trainer.step(scalar(1), scalar(0));
+    CHECK(model.parameter("w").to_vector()[0] == -5);
   }
 
   TEST_CASE("a broadcast's gradient is summed") {

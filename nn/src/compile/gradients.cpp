@@ -5,6 +5,7 @@
 #include "core/src/graph/program_cache.hpp"
 #include "nn/src/compile/build_options.hpp"
 #include "nn/src/compile/differentiation.hpp"
+#include "nn/src/compile/watched_loss.hpp"
 
 namespace tarn::nn {
 namespace {
@@ -29,7 +30,11 @@ Tensors flat_call(const Differentiation& function, std::size_t input_count, Tens
 }  // namespace
 
 struct ValueAndGrad::Programs : ProgramCache {
-  using ProgramCache::ProgramCache;
+  Programs(const BuildOptions& options, const Module& model, Loss given)
+      : ProgramCache(32, options), watched(model, std::move(given)) {}
+
+  WatchedLoss watched;
+  Loss loss = watched.function();
 };
 
 ValueAndGrad::ValueAndGrad(WholeModel model, Loss loss)
@@ -40,14 +45,17 @@ AllGradients ValueAndGrad::call(const Tensors& inputs, const Tensors& targets, T
   if (!loss_) throw InvalidArgument("this function has no loss, or was moved from");
   detail::Whereabouts::require_registered(*model_);
   const Parameters parameters = model_->parameters();
+  const Loss& loss = programs_ != nullptr ? programs_->loss : loss_;
   const auto function = [&](const Tensors& arguments) {
-    return flat_call({*model_, loss_, parameters, for_inputs}, inputs.size(), arguments);
+    return flat_call({*model_, loss, parameters, for_inputs}, inputs.size(), arguments);
   };
   const Tensor key = training != nullptr ? key_of(*training, device_for(inputs)) : Tensor();
   const Tensors arguments = joined({{key}, inputs, current_values(parameters, training), targets});
+  if (programs_ != nullptr) programs_->watched.before_run();
   Tensors results = programs_ != nullptr ? programs_->run(function, arguments,
                                                           {std::ssize(inputs), for_inputs ? 1 : 0})
                                          : function(arguments);
+  if (programs_ != nullptr) programs_->watched.after_run();
   // The call may have met such a layer for the first time.
   detail::Whereabouts::require_registered(*model_);
 
@@ -92,7 +100,8 @@ ValueAndGrad compile(ValueAndGrad function, const CompileOptions& options) {
   BuildOptions building = build_options(options);
   // A recording would copy every parameter at each call.
   building.replays = false;
-  function.programs_ = std::make_shared<ValueAndGrad::Programs>(32, building);
+  function.programs_ =
+      std::make_shared<ValueAndGrad::Programs>(building, *function.model_, function.loss_);
   return function;
 }
 

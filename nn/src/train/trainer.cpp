@@ -47,8 +47,9 @@ Trainer::Parts::Parts(Module& trained, Loss loss, const OptimizerConfig& optimiz
                       const Device& device, const TrainerOptions& given)
     : model(trained),
       options(given),
+      watched_loss(model, std::move(loss)),
       graphs{model,
-             std::move(loss),
+             watched_loss.function(),
              UpdateRule(model, optimizer, options.updates),
              options.dtype.value_or(type_of_weights(model)),
              options.accumulate > 1,
@@ -81,6 +82,7 @@ std::pair<StepGraphs::Results, int64_t> Trainer::Parts::run(const StepFunction& 
   int64_t samples = 0;
   options.ranks.together([&] {
     follow_first_weights();
+    if (purpose == learning) watched_loss.before_run();
     const Division division(batch, options, in_place.device());
     const Tensors sizes = division.inputs();
     const auto on_lists = [&](Carried& carried, Tensors given) {
@@ -93,6 +95,7 @@ std::pair<StepGraphs::Results, int64_t> Trainer::Parts::run(const StepFunction& 
     std::vector<int64_t> words = division.words();
     words.insert(words.begin(), {purpose, std::ssize(batch.inputs)});
     results = in_place.run(on_lists, joined({further, sizes, batch.inputs, batch.targets}), words);
+    if (purpose == learning) watched_loss.after_run();
     samples = division.total();
   });
   return {from_list(results), samples};

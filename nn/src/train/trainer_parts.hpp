@@ -1,5 +1,6 @@
 #pragma once
 
+#include "nn/src/compile/watched_loss.hpp"
 #include "nn/src/train/checkpoint_file.hpp"
 #include "nn/src/train/step_graphs.hpp"
 #include "tarn/nn/trainer.hpp"
@@ -31,6 +32,7 @@ struct Trainer::Parts {
 
   Module& model;
   TrainerOptions options;
+  WatchedLoss watched_loss;
   StepGraphs graphs;
   InPlace in_place;
   TrainingCounts counts;

@@ -51,7 +51,7 @@ struct ParameterGroup {
   std::string match = "*";
   /// "all", "norms", "biases" or "norms_and_biases".
   std::string only = "all";
-  /// A norm whose running statistics are frozen uses them, as it does outside training.
+  /// In a Trainer, a norm whose running statistics are frozen uses them, as outside training.
   std::optional<bool> frozen{};
   std::optional<double> lr_factor{};
   std::optional<double> weight_decay{};
