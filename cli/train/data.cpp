@@ -13,6 +13,8 @@
 #include "cli/train/dry_run.hpp"
 #include "cli/train/labels.hpp"
 #include "core/src/files/file.hpp"
+#include "nn/src/fingerprint.hpp"
+#include "nn/src/tensor_lists.hpp"
 
 namespace tarn::cli {
 namespace {
@@ -155,9 +157,17 @@ std::shared_ptr<const nn::Dataset> Data::read_arrays(const DataPaths& paths, con
   const nn::PictureSettings& picture = use.file.picture;
   nn::ArrayOptions options{.augmentation = augmentation_for(use)};
   const bool is_idx = kind_of(data_paths[0]) != FileKind::npy;
-  if (first.dtype() == DType::u8 &&
-      (picture.arrays || (is_idx && picture != nn::PictureSettings())))
-    options.picture = picture;
+  if (first.dtype() == DType::u8 && picture != nn::PictureSettings()) {
+    if (picture.arrays || is_idx) {
+      options.picture = picture;
+    } else if (first.shape().rank() == 3 || first.shape().rank() == 4) {
+      throw InvalidArgument(
+          printable(data_paths[0]) +
+          R"(: this array of u8 may hold pictures. To prepare them as the model file's "picture" )"
+          R"(says, add "arrays": true to that object. To use the values as they are, remove the )"
+          R"(object, or store them in another type)");
+    }
+  }
   if (const auto* loss = std::get_if<nn::CrossEntropy>(&use.recipe.loss))
     options.padding_label = loss->ignore_index;
   const bool is_framed = options.picture || use.recipe.augmentation != nn::Augmentation();
@@ -179,8 +189,11 @@ std::shared_ptr<const nn::Dataset> Data::read_arrays(const DataPaths& paths, con
       return checked_labels(targets[i], outputs[i].shape, use.recipe.loss);
     });
   }
+  arrays_ = nn::joined({inputs, targets});
   return arrays();
 }
+
+std::string Data::checksum() const { return nn::Fingerprint::of_all(arrays_, ranks_); }
 
 nn::Batch Data::next(const Device& device) {
   nn::Batch batch = loader().next();

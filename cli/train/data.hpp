@@ -29,6 +29,8 @@ class Data {
   nn::DataLoader& loader() { return *loader_; }
   /// Those among which each batch is shared.
   const Ranks& ranks() const { return ranks_; }
+  /// Of every value in the arrays, which the ranks work out together.
+  std::string checksum() const;
   /// Empty for arrays.
   const std::vector<std::string>& classes() const { return classes_; }
   /// What the user should know about how it is read.
@@ -36,10 +38,11 @@ class Data {
 
  private:
   std::shared_ptr<const nn::Dataset> read_folder(const DataPaths& paths, const DataUse& use);
-  static std::shared_ptr<const nn::Dataset> read_arrays(const DataPaths& paths, const DataUse& use);
+  std::shared_ptr<const nn::Dataset> read_arrays(const DataPaths& paths, const DataUse& use);
 
   Ranks ranks_;
   std::unique_ptr<nn::DataLoader> loader_;
+  Tensors arrays_;
   std::vector<DType> input_types_;
   std::vector<std::string> classes_;
   std::vector<std::string> remarks_;

@@ -46,13 +46,6 @@ void require_honest_name(const fs::path& path, std::string_view format) {
     throw InvalidArgument("this is a picture; give the output a path of its own");
 }
 
-bool is_of_finished_run(const fs::path& checkpoint) try {
-  return !nn::CheckpointFile::peek(checkpoint).notes.contains(unfinished_key);
-} catch (const InvalidArgument&) {
-  // What cannot be resumed here may still be of use to its owner.
-  return false;
-}
-
 }  // namespace
 
 TrainOutputs::TrainOutputs(const Options& options, const TrainOptions& flags, const Ranks& ranks)
@@ -80,9 +73,8 @@ TrainOutputs::TrainOutputs(const Options& options, const TrainOptions& flags, co
   }
 }
 
-std::optional<fs::path> TrainOutputs::keep_unfinished_checkpoint() const {
-  if (kind_of(checkpoint_) != FileKind::safetensors || is_of_finished_run(checkpoint_))
-    return std::nullopt;
+std::optional<fs::path> TrainOutputs::keep_earlier_checkpoint() const {
+  if (kind_of(checkpoint_) != FileKind::safetensors) return std::nullopt;
   const fs::path target = PendingFile(checkpoint_).target();
   fs::path aside = target.string() + ".previous";
   for (int number = 2; fs::exists(aside); ++number)

@@ -12,8 +12,8 @@ class TrainOutputs {
   TrainOutputs(const Options& options, const TrainOptions& flags, const Ranks& ranks);
 
   const std::filesystem::path& checkpoint() const { return checkpoint_; }
-  /// If the checkpoint is that of an unfinished run, this moves it aside, and says where to.
-  std::optional<std::filesystem::path> keep_unfinished_checkpoint() const;
+  /// If there is a checkpoint already, this moves it aside, and says where to.
+  std::optional<std::filesystem::path> keep_earlier_checkpoint() const;
 
   void write_curves(const History& history, std::string_view title) const;
   void write_weights(const NamedTensors& weights, const std::vector<std::string>& classes) const;
@@ -23,9 +23,8 @@ class TrainOutputs {
   std::filesystem::path checkpoint_;
 };
 
-/// The keys of a checkpoint's notes. Final weights have the classes in their metadata too.
+/// A key of a checkpoint's notes. Final weights have the classes in their metadata too.
 inline constexpr const char* classes_key = "classes";
-inline constexpr const char* unfinished_key = "unfinished";
 
 /// The classes of the folder that these weights were trained on, if they say.
 std::vector<std::string> stored_classes(const std::filesystem::path& weights);

@@ -47,6 +47,8 @@ class Run {
     if (!flags.validation.data.empty())
       validation_.emplace(flags.validation, use_for(false, data_.classes()));
     require_same_run();
+    // The data's own fingerprint reads only pieces of a large array.
+    identity_["checksum of all values"] = data_.checksum();
     defer_interrupts();
     for (const std::string& remark : data_.remarks()) say(remark);
     flags.resume ? resume() : start();
@@ -186,9 +188,8 @@ class Run {
     notes["history"] = history_.to_json();
     notes["batch_counters"] = counters_.to_json();
     notes[classes_key] = Json(data_.classes()).dump();
-    if (history_.epochs() < recipe_.epochs) notes[unfinished_key] = "true";
-    if (const auto aside = saved_steps_ ? std::nullopt : outputs_.keep_unfinished_checkpoint())
-      say("An earlier, unfinished run's checkpoint is now " + printable(aside->string()));
+    if (const auto aside = saved_steps_ ? std::nullopt : outputs_.keep_earlier_checkpoint())
+      say("An earlier run's checkpoint is now " + printable(aside->string()));
     trainer_.save_checkpoint(outputs_.checkpoint(), notes);
     saved_steps_ = trainer_.steps();
     write_curves();

@@ -103,6 +103,36 @@ TEST_SUITE("train_command") {
     }
   }
 
+  TEST_CASE_FIXTURE(Workshop, "forgetting --resume does not lose a finished run") {
+    train("--output w --epochs 2");
+    const std::string finished = bytes("w.checkpoint");
+    expect_mentions(train("--output w --epochs 3"), {"w.checkpoint.previous"});
+    CHECK(bytes("w.checkpoint.previous") == finished);
+  }
+
+  TEST_CASE_FIXTURE(Workshop, "resuming notices one changed value in a large array") {
+    write("net.json", R"({"type": "Sequential", "layers": [{"type": "MaxPool1d", "kernel_size": 1,
+        "stride": 1048576}, {"type": "Flatten"},
+        {"type": "Linear", "in_features": 1, "out_features": 3}]})");
+    const Tensor large = Tensor::zeros({66, 1, 1 << 18});
+    save_npy(*this / "x.npy", large);
+    save_npy(*this / "y.npy", Tensor::zeros({66}, {}, DType::i64));
+    train("--output w --batch 2");
+    large.data<float>()[(1 << 18) + 5] = 1;
+    save_npy(*this / "x.npy", large);
+    expect_mentions(train("--output w --batch 2 --epochs 2 --resume", 2), {"all values: it was"});
+  }
+
+  TEST_CASE_FIXTURE(Workshop, "an array of u8 does not skip the picture's preparation unasked") {
+    save_npy(*this / "x.npy", (abs(x) * 255).to(DType::u8));
+    train("--output w");
+    write("net.json", R"({"picture": {"mean": 0.5}, )" + bytes("net.json").substr(1));
+    expect_mentions(train("--output w", 2), {"x.npy", R"("arrays": true)"});
+    expect_mentions(shell("tarn score net.json --weights w --data x.npy --labels y.npy", 2),
+                    {R"("arrays": true)"});
+    train("--output w --mean 0.5");
+  }
+
   TEST_CASE_FIXTURE(Workshop, "it says how many updates f16 skipped") {
     write_model("net.json", R"("loss": "MSE")");
     save_npy(*this / "y.npy", Tensor::full({{10, 3}}, 2e5));
