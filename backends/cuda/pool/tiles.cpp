@@ -26,9 +26,15 @@ Extents deep_tile(const Task& task) {
   return tile_of(2, task.labels == Label::none && !task.backward ? 4 : 2, 1);
 }
 
+/// These windows share no cells, so a thread takes only enough of them to keep 32 bytes in flight.
+Extents folded_tile(const Task& task) {
+  const int64_t window_bytes = task.product(&Axis::kernel) * task.inner() * size_of(task.dtype);
+  const int64_t windows = ceil_div(32, window_bytes);
+  return task.rank == 1 ? tile_of(1, 1, std::max<int64_t>(windows, 2)) : tile_of(1, windows, 1);
+}
+
 Extents vector_tile(const Design& design, const Task& task) {
-  // Its windows share no cells.
-  if (task.folds_lanes()) return tile_of(1, 1, task.rank == 1 ? 2 : 1);
+  if (task.folds_lanes()) return folded_tile(task);
   const int64_t along = !is_strided(task) ? 4 : design.gathers() ? 1 : 2;
   if (task.rank == 1) return tile_of(1, 1, along);
   if (is_strided(task)) return tile_of(1, along, 1);
