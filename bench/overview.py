@@ -1,4 +1,4 @@
-"""Draws docs/speed.svg from the tables of docs/performance-figures.md."""
+"""Draws docs/speed.svg from the manual's tables."""
 
 import argparse
 import math
@@ -46,26 +46,36 @@ JOBS = (
         ("training, channels-first", "training, channels-last"),
     ),
 )
-TICKS = (1, 1.5, 2, 3, 4)
+POOLING_JOBS = (
+    Job("Pooling, H200", "the best peer; two means", "On the GPU", ("forward", "train")),
+    Job("Pooling, 2 Zen 5 cores", "the best peer; two means", "On the CPU", ("forward", "train")),
+)
+TICKS = (1, 1.5, 2, 3, 4, 6)
 WIDTH, ROW, TOP = 800, 40, 12
 
 
-def speed_ups(page: str, job: Job) -> list[float]:
-    section = page.split(f"\n## {job.section}\n")[1].split("\n## ")[0]
-    head, _, *rows = (
-        [cell.strip() for cell in line.split("|")]
-        for line in section.splitlines()
-        if line.startswith("|")
-    )
-    return [float(row[head.index(column)]) for row in rows for column in job.columns]
+def columns_of(page: str, job: Job) -> list[list[str]]:
+    """The first word of each cell, in the first table of the job's section."""
+    section = (DOCS / page).read_text(encoding="utf-8").split(f"## {job.section}\n")[1]
+    table = section[section.index("\n|") + 1 :].split("\n\n")[0]
+    head, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
+    return [[row[head.index(name)].split()[0] for row in rows] for name in job.columns]
+
+
+def speed_ups(job: Job) -> list[float]:
+    if job in POOLING_JOBS:
+        means = columns_of("performance.md", job)
+        return [float(best_peer) / float(ours) for ours, best_peer, *_ in means]
+    return [float(cell) for column in columns_of("performance-figures.md", job) for cell in column]
 
 
 def x_of(speed_up: float) -> int:
-    return round(320 + 225 * math.log2(speed_up))
+    return round(320 + 178 * math.log2(speed_up))
 
 
-def elements(page: str) -> Iterator[str]:
-    bottom = TOP + ROW * len(JOBS)
+def elements() -> Iterator[str]:
+    jobs = JOBS + POOLING_JOBS
+    bottom = TOP + ROW * len(jobs)
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 50}" '
         'font-family="sans-serif" font-size="13">'
@@ -76,11 +86,11 @@ def elements(page: str) -> Iterator[str]:
         x, colour = x_of(tick), "#555555" if tick == 1 else "#dddddd"
         yield f'<line x1="{x}" y1="{TOP}" x2="{x}" y2="{bottom}" stroke="{colour}"/>'
         yield f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{tick}</text>'
-    for row, job in enumerate(JOBS):
+    for row, job in enumerate(jobs):
         y = TOP + ROW * row + ROW // 2
         yield f'<text x="10" y="{y - 2}">{job.title}</text>'
         yield f'<text x="10" y="{y + 13}" font-size="11" fill="#666666">against {job.peer}</text>'
-        for value in speed_ups(page, job):
+        for value in speed_ups(job):
             yield f'<circle cx="{x_of(value)}" cy="{y}" r="5" fill="#0b6e99" fill-opacity="0.55"/>'
     yield (
         f'<text x="{x_of(2)}" y="{bottom + 38}" text-anchor="middle">'
@@ -93,8 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="only check that it is current")
     options = parser.parse_args()
-    page = (DOCS / "performance-figures.md").read_text(encoding="utf-8")
-    chart, path = "\n".join(elements(page)) + "\n", DOCS / "speed.svg"
+    chart, path = "\n".join(elements()) + "\n", DOCS / "speed.svg"
     if not options.check:
         path.write_text(chart)
     elif path.read_text() != chart:

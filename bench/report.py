@@ -1,4 +1,4 @@
-"""Prints the tables, or draws the chart, from lines that tarn-bench or compare.py wrote."""
+"""Prints the tables from lines that tarn-bench or compare.py wrote."""
 
 import argparse
 import json
@@ -97,47 +97,10 @@ def markdown(lines: list[Line]) -> str:
     return "\n".join([*parts, latency_table(latency)] if latency else parts)
 
 
-def chart(runs: dict[str, list[Line]], path: Path) -> None:
-    import matplotlib.pyplot as plt
-
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tarn", "font.size": 9})
-    figure, grid = plt.subplots(
-        len(runs), 2, figsize=(9, 1.7 * len(runs) + 0.4), squeeze=False, layout="constrained"
-    )
-    for row, (title, lines) in zip(grid, runs.items(), strict=True):
-        for axes, which_pass in zip(row, PASSES, strict=True):
-            means = {
-                name: geometric_mean(values)
-                for name, values in over_copy(lines, which_pass).items()
-            }
-            names = sorted(means, key=means.__getitem__, reverse=True)
-            colours = ["#0b6e99" if name == "Tarn" else "#b0b7bd" for name in names]
-            axes.bar_label(
-                axes.barh(names, [means[name] for name in names], color=colours),
-                fmt="%.2f",
-                padding=3,
-            )
-            axes.set_title(f"{title}, {which_pass}", loc="left", fontweight="bold")
-            axes.set(xticks=[], xlim=(0, 1.15 * max(means.values())))
-            axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.supxlabel(
-        "Time over a copy of the same bytes, as a geometric mean; lower is better", fontsize=9
-    )
-    figure.savefig(path, metadata={"Date": None, "Creator": "bench/report.py --chart"})
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "runs", type=Path, nargs="+", help="files of lines; their names title the chart"
-    )
-    parser.add_argument("--chart", type=Path, help="draw this SVG instead of printing tables")
-    options = parser.parse_args()
-    runs = {path.stem: load(path) for path in options.runs}
-    if options.chart:
-        chart(runs, options.chart)
-    else:
-        print("\n".join(map(markdown, runs.values())))
+    parser.add_argument("runs", type=Path, nargs="+", help="files of lines")
+    print("\n".join(markdown(load(path)) for path in parser.parse_args().runs))
 
 
 if __name__ == "__main__":
