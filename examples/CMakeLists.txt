@@ -20,7 +20,10 @@ tarn_embed(classify classify/imagenet_classes.txt)
 # These two need data and weights that the project does not ship.
 tarn_example(fashion_mnist fashion_mnist.cpp "^usage: ")
 tarn_example(fine_tune fine_tune.cpp "^usage: ")
-tarn_example(loader_speed loader_speed.cpp "^[1-9][0-9]* pictures a second" tests/data 1)
+
+# A folder of classes, with one class in it.
+file(COPY ${PROJECT_SOURCE_DIR}/tests/data/pictures DESTINATION classes)
+tarn_example(loader_speed loader_speed.cpp "^[1-9][0-9]* pictures a second" ${CMAKE_CURRENT_BINARY_DIR}/classes 1)
 
 tarn_example(custom_backend custom_backend/custom_backend.cpp "on simple: 4 2 2 1.* passed, 0 failed")
 target_link_libraries(custom_backend PRIVATE tarn::conformance)
