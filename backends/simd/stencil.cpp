@@ -71,7 +71,7 @@ Side side_of(const Task& task, int dim, int64_t pitch) {
     }
   });
   std::int32_t newest = -1;
-  for (Stencil::Target& target : side.targets) {
+  for (const Stencil::Target& target : side.targets) {
     for (Stencil::Tap& tap : std::span(side.taps).subspan(target.first_tap, target.tap_count)) {
       tap.is_fresh = tap.offset > newest;
       newest = std::max(newest, tap.offset);

@@ -57,8 +57,7 @@ class Ration {
     std::optional<Kernel> kernel;
     try {
       kernel = kernel_of(task, fixed, gpu);
-    } catch (
-        const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the general kernel still serves.
+    } catch (const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the general kernel serves.
     }
     const std::scoped_lock lock(mutex_);
     spent_ = spent_.load() + (Clock::now() - start);
