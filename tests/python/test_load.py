@@ -96,10 +96,10 @@ print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / y.n
 
 
 def test_other_threads_run_during_a_call(tmp_path):
-    (tmp_path / "slow.json").write_text(
-        json.dumps({"type": "LpPool2d", "p": 3, "kernel_size": 15, "stride": 1})
-    )
-    model, x = tarn.load(tmp_path / "slow.json"), np.ones((1, 16, 128, 128))
+    # The call must last far longer than a thread's turn, and fractional powers take their time.
+    layers = [{"type": "LpPool2d", "p": 2.5, "kernel_size": 2, "stride": 1}] * 40
+    (tmp_path / "slow.json").write_text(json.dumps({"type": "Sequential", "layers": layers}))
+    model, x = tarn.load(tmp_path / "slow.json"), np.ones((1, 16, 256, 256))
     worker = threading.Thread(target=model, args=[x])
     ticks = [time.perf_counter()]
     worker.start()
