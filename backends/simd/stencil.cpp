@@ -13,12 +13,18 @@ constexpr double most_table_entries = 1 << 17;
 constexpr double most_window_taps = 128;
 /// Times the count of a window, f32 still holds it exactly.
 constexpr double most_divisor = 1 << 16;
-/// About what a result can keep of the last cache, beside its sources.
-constexpr int64_t cached_bytes = 16'000'000;
+/// About what the last cache holds.
+constexpr int64_t cached_bytes = 32'000'000;
 constexpr int64_t tile_elements = 8192;
 
 bool sums_winners(const Task& task) {
   return task.merge == Merge::argmax && task.lines[width_dim].flow == Line::backward;
+}
+
+/// A result shares the cache with its sources, and then with a result at least as large.
+bool outgrows_cache(const Task& task, DType real) {
+  const int64_t targets = product(task.targets());
+  return targets + std::max(product(task.sources()), targets) >= cached_bytes / size_of(real);
 }
 
 /// Whether the tables can describe the task at all.
@@ -250,20 +256,19 @@ std::optional<Stencil> stencil_for(const Task& given, Targets targets) {
   const int64_t channels = sources[inner_dim];
   const int64_t source_row = sources[width_dim] * channels;
   const Kernels& for_channels = fitting(targets, channels);
-  Stencil stencil{
-      .kernels = for_channels.lanes > 1 ? &for_channels : targets.data(),
-      .merge = sums_winners(task) ? Merge::sum : task.merge,
-      .sums_winners = sums_winners(task),
-      .sums_rows_apart = !fits_f32(task.taps(), std::sqrt(task.taps())),
-      .outgrows_cache = product(task.targets()) * size_of(targets.front().real) >= cached_bytes,
-      .has_phases = task.lines[width_dim].period() > 1,
-      .planes = sources[outer_dim],
-      .channels = channels,
-      .source_plane = sources[1] * sources[2] * source_row,
-      .target_row = task.targets()[width_dim] * channels,
-      .rows = crossed(side_of(task, 1, sources[2] * source_row), side_of(task, 2, source_row),
-                      static_cast<float>(task.divisor)),
-      .columns = side_of(task, width_dim, channels)};
+  Stencil stencil{.kernels = for_channels.lanes > 1 ? &for_channels : targets.data(),
+                  .merge = sums_winners(task) ? Merge::sum : task.merge,
+                  .sums_winners = sums_winners(task),
+                  .sums_rows_apart = !fits_f32(task.taps(), std::sqrt(task.taps())),
+                  .outgrows_cache = outgrows_cache(task, targets.front().real),
+                  .has_phases = task.lines[width_dim].period() > 1,
+                  .planes = sources[outer_dim],
+                  .channels = channels,
+                  .source_plane = sources[1] * sources[2] * source_row,
+                  .target_row = task.targets()[width_dim] * channels,
+                  .rows = crossed(side_of(task, 1, sources[2] * source_row),
+                                  side_of(task, 2, source_row), static_cast<float>(task.divisor)),
+                  .columns = side_of(task, width_dim, channels)};
   if (stencil.merge != Merge::sum &&
       (has_empty_window(stencil.rows) || has_empty_window(stencil.columns)))
     return std::nullopt;

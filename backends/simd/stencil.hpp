@@ -65,7 +65,8 @@ struct Stencil {
   bool sums_winners;
   /// For a window that would make too long a chain of additions.
   bool sums_rows_apart;
-  /// Whether the targets are so many that writing them through the cache would only cost a read.
+  /// Whether the targets would leave the cache unread, so that writing through it only costs a
+  /// read.
   bool outgrows_cache;
   /// Whether the columns repeat only every few.
   bool has_phases;

@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -115,6 +116,19 @@ Kernel fill_kernel(const Fill& op) {
           }};
 }
 
+/// How far into its first huge page the next large tensor starts. Processors compare only the low
+/// bits of addresses at first, so a kernel's loads wait for its own stores if its tensors all start
+/// alike. That can halve its speed.
+int64_t next_stagger() {
+  constexpr unsigned places = 32;
+  constexpr int64_t step = 37 * scratch_alignment;
+  static std::atomic<unsigned> count;
+  return scratch_alignment + 13 * count++ % places * step;
+}
+
+/// Where the margin before some memory records the start of its allocation.
+void*& block_of(void* memory) { return static_cast<void**>(memory)[-1]; }
+
 }  // namespace
 
 Work Backend::record_tasks(std::vector<Task> tasks) {
@@ -132,14 +146,18 @@ Prepared HostBackend::prepare(const Op& op) {
 void* HostBackend::allocate(int64_t bytes) {
   constexpr int64_t huge_page = int64_t{2} << 20;
   const bool large = bytes >= huge_page;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, large ? huge_page : scratch_alignment, bytes) != 0) return nullptr;
+  const int64_t margin = large ? next_stagger() : scratch_alignment;
+  const uint64_t whole = static_cast<uint64_t>(bytes) + margin;
+  void* block = nullptr;
+  if (posix_memalign(&block, large ? huge_page : scratch_alignment, whole) != 0) return nullptr;
   // Only a hint: huge pages spare streaming kernels most of their TLB misses.
-  if (large) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  if (large) madvise(block, whole / huge_page * huge_page, MADV_HUGEPAGE);
+  void* memory = static_cast<std::byte*>(block) + margin;
+  block_of(memory) = block;
   return memory;
 }
 
-void HostBackend::release(void* memory) noexcept { std::free(memory); }
+void HostBackend::release(void* memory) noexcept { std::free(block_of(memory)); }
 
 int64_t HostBackend::reuse_limit() const { return int64_t{1} << 30; }
 

@@ -100,7 +100,9 @@ HWY_INLINE void stream_taps(const Pass& pass, int64_t from, int64_t early, int64
   const int64_t last = pass.run - lanes;
   const auto cell = [&](int64_t t, int64_t channel) HWY_ATTR {
     const int64_t at = from + t * pass.dilation * pass.from_pitch + channel;
-    fetch_ahead<1>(static_cast<const Stored<T>*>(pass.from.values.data), at);
+    // The loads of a maximum wait for those before them, so the processor cannot run ahead.
+    if (!std::is_same_v<Op, Sum<Floats>>)
+      fetch_ahead<1>(static_cast<const Stored<T>*>(pass.from.values.data), at);
     return tap<Op, T>(pass.from, at, static_cast<std::uint32_t>(t * pass.weight));
   };
   const auto merge_at = [&](int64_t channel) HWY_ATTR {

@@ -14,10 +14,8 @@ HWY_INLINE Real load_one(const T* from) {
 /// Merges `count` cells, at least a vector of them, into one vector, in no particular order.
 template <class Op, class T>
 HWY_INLINE Vector merge_cells(const T* cells, int64_t count) {
-  // The last vector overlaps those before it, and only its new cells count.
   const int64_t whole = (count - 1) / lanes * lanes;
-  const auto repeated = hn::FirstN(Floats(), static_cast<std::size_t>(whole + lanes - count));
-  Vector all = hn::IfThenElse(repeated, Op::empty(), load(Floats(), cells + count - lanes));
+  Vector all = Op::empty();
   int64_t at = 0;
   for (; at + 4 * lanes <= whole; at += 4 * lanes) {
     const T* next = cells + at;
@@ -28,7 +26,10 @@ HWY_INLINE Vector merge_cells(const T* cells, int64_t count) {
   }
   fetch_ahead<4>(cells, at, far_ahead);
   for (; at < whole; at += lanes) all = Op::merge(all, load(Floats(), cells + at));
-  return all;
+  // The last vector overlaps those before it, and only its new cells count.
+  const auto repeated = hn::FirstN(Floats(), static_cast<std::size_t>(whole + lanes - count));
+  return Op::merge(all,
+                   hn::IfThenElse(repeated, Op::empty(), load(Floats(), cells + count - lanes)));
 }
 
 /// The cells of the next block. The last one takes any remainder that is less than a vector.

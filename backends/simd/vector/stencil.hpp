@@ -89,8 +89,10 @@ HWY_INLINE void finish_channels(std::array<typename Op::Partial, N>& totals, con
                                 const Window& window, int64_t target) {
   constexpr bool has_sums = std::is_same_v<Op, Sum<Floats>>;
   if constexpr (has_sums && !is_won<T>) divide(totals, window.divisor);
-  if constexpr (has_sums && std::is_same_v<Stored<T>, Real>) {
+  if constexpr (std::is_same_v<typename Op::Partial, Vector> && std::is_same_v<Stored<T>, Real>) {
     if (window.bypasses_cache) {
+      // Or GCC would work out each address ahead of this branch, and spill them.
+      asm volatile("" : "+r"(target));
       HWY_UNROLL(24)
       for (std::size_t i = 0; i < N; ++i)
         hn::Stream(totals[i], Floats(), static_cast<Real*>(to.values.data) + target + i * lanes);
@@ -140,42 +142,41 @@ constexpr std::size_t widest_group = HWY_TARGET == HWY_AVX2 ? 12 : 24;
 /// Memory is read fastest in long runs, with little to do in between. So plain merges have a loop
 /// of their own for windows that are alike, which takes a group of channels at a time.
 struct Group {
-  int64_t channels = 0;
-  /// Leaves out the last `channels` if they make no whole group.
   void (*pool)(void* from, void* to, Window first, Loop windows, int64_t channels) = nullptr;
+  /// About how many vectors a window then takes, with one for starting each group.
+  int64_t cost = std::numeric_limits<int64_t>::max();
 };
 
+/// Unless the channels are a whole number of groups, the last one overlaps its neighbour.
 template <class Op, std::size_t N>
 HWY_NOINLINE void pool_groups(void* from, void* to, Window first, Loop windows, int64_t channels) {
   constexpr int64_t width = N * lanes;
+  const int64_t last = channels - width;
   Window window = first;
   for (int64_t i = 0; i < windows.count;
        ++i, window.plane += windows.from, window.target += windows.to) {
-    for (int64_t at = 0; at + width <= (N < 8 ? width : channels); at += width)
-      pool_channels<Op, Real, N>({{from}}, {{to, dtype_of<Real>()}}, window, at);
+    for (int64_t at = 0; at < channels; at += width)
+      pool_channels<Op, Real, N>({{from}}, {{to, dtype_of<Real>()}}, window, std::min(at, last));
   }
 }
 
-/// The widest that leaves few channels over, if any does.
-template <class Op, std::size_t N = widest_group>
-Group group_for(int64_t channels) {
+template <class Op, int64_t N = widest_group>
+Group cheapest_group(int64_t channels) {
   if constexpr (N == 0) {
     return {};
   } else {
-    const Group own{N * lanes, pool_groups<Op, N>};
-    const Group narrower = group_for<Op, N - (N > 8 ? 4 : N > 4 ? 2 : 1)>(channels);
-    if (N < 8 || channels < own.channels) return channels == own.channels ? own : narrower;
-    const bool wastes = narrower.pool != nullptr &&
-                        channels % own.channels > channels % narrower.channels + 2 * lanes;
-    return wastes ? narrower : own;
+    const Group own{pool_groups<Op, N>, ceil_div(channels, N * lanes) * (N + 1)};
+    const Group narrower = cheapest_group<Op, N - (N > 8 ? 4 : N > 4 ? 2 : 1)>(channels);
+    return channels >= N * lanes && own.cost <= narrower.cost ? own : narrower;
   }
 }
 
-/// Pools the channels of a window from `at` on. Unless they are a whole number of vectors, the last
-/// one overlaps its neighbour.
+/// Pools the channels of one window. Unless they are a whole number of vectors, the last one
+/// overlaps its neighbour.
 template <class Op, class T>
-HWY_INLINE void pool_rest(const Cells& from, const Cells& to, const Window& window, int64_t at,
-                          int64_t channels) {
+HWY_INLINE void pool_window(const Cells& from, const Cells& to, const Window& window,
+                            int64_t channels) {
+  int64_t at = 0;
   // Only AVX-512 has the registers for so many winners.
   if constexpr (HWY_TARGET == HWY_AVX3) {
     for (; at + 8 * lanes <= channels; at += 8 * lanes)
@@ -195,9 +196,8 @@ HWY_NOINLINE void pool_cells(const Stencil& stencil, Cells from, Cells to, Range
   Group group;
   if constexpr (std::is_same_v<T, Real> && !std::is_same_v<Op, ArgMax<Floats>>) {
     // Neighbours differ in the gradient of a strided window, which would take a call for each.
-    if (!stencil.has_phases) group = group_for<Op>(channels);
+    if (!stencil.has_phases) group = cheapest_group<Op>(channels);
   }
-  const int64_t grouped = group.pool != nullptr ? channels / group.channels * group.channels : 0;
   std::array<Real, widest_group * lanes> row_sums;
   Real* earlier_rows = stencil.sums_rows_apart ? row_sums.data() : nullptr;
   const bool bypasses_cache = stencil.outgrows_cache && channels % lanes == 0 &&
@@ -216,13 +216,16 @@ HWY_NOINLINE void pool_cells(const Stencil& stencil, Cells from, Cells to, Range
                     earlier_rows,
                     bypasses_cache};
     };
-    for (int64_t cell = cells.begin, alike = 0; grouped > 0 && cell < cells.end; cell += alike) {
+    if (group.pool == nullptr) {
+      for (int64_t cell = cells.begin; cell < cells.end; ++cell)
+        pool_window<Op, T>(from, to, window_at(cell), channels);
+      return;
+    }
+    for (int64_t cell = cells.begin, alike = 0; cell < cells.end; cell += alike) {
       alike = std::min<int64_t>(columns[cell].alike, cells.end - cell);
       group.pool(from.values.data, to.values.data, window_at(cell),
                  {alike, columns[cell].step, channels}, channels);
     }
-    for (int64_t cell = cells.begin; grouped < channels && cell < cells.end; ++cell)
-      pool_rest<Op, T>(from, to, window_at(cell), grouped, channels);
   };
   each_tile(stencil, std::ssize(stencil.columns.targets), tiles, pool_row);
   if (bypasses_cache) hwy::FlushStream();
