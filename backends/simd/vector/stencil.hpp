@@ -115,9 +115,9 @@ HWY_INLINE void pool_channels(const Cells& from, const Cells& to, Window window,
   clear<Op>(totals);
   for (const Stencil::Tap& row : window.rows) {
     const int64_t start = window.plane + channel + row.offset;
-    if (is_sum && N > 8 && window.columns.size() >= 4) {
+    if (is_sum && N >= 8 && window.columns.size() >= 4) {
       // With loads of its own for each column, the processor sees what to fetch by itself.
-      HWY_UNROLL(4)
+      HWY_UNROLL(8)
       for (const Stencil::Tap& column : window.columns)
         merge_tap<Op, T, false>(totals, from, start + column.offset, 0);
     } else {
