@@ -51,11 +51,10 @@ AllGradients ValueAndGrad::call(const Tensors& inputs, const Tensors& targets, T
   };
   const Tensor key = training != nullptr ? key_of(*training, device_for(inputs)) : Tensor();
   const Tensors arguments = joined({{key}, inputs, current_values(parameters, training), targets});
-  if (programs_ != nullptr) programs_->watched.before_run();
-  Tensors results = programs_ != nullptr ? programs_->run(function, arguments,
-                                                          {std::ssize(inputs), for_inputs ? 1 : 0})
-                                         : function(arguments);
-  if (programs_ != nullptr) programs_->watched.after_run();
+  const auto program = [&] {
+    return programs_->run(function, arguments, {std::ssize(inputs), for_inputs ? 1 : 0});
+  };
+  Tensors results = programs_ != nullptr ? programs_->watched.run(program) : function(arguments);
   // The call may have met such a layer for the first time.
   detail::Whereabouts::require_registered(*model_);
 

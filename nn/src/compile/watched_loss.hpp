@@ -15,9 +15,14 @@ class WatchedLoss {
 
   /// The loss to compile, which must not outlive this. It is empty if the given one was.
   Loss function();
-  /// Call these around each run of the program. The first throws if the loss has changed.
-  void before_run();
-  void after_run();
+  /// Calls `program`, which was compiled from that function. Throws instead if the loss has
+  /// changed.
+  Tensors run(const auto& program) {
+    before_run();
+    Tensors results = program();
+    after_run();
+    return results;
+  }
 
  private:
   /// Empty for a tensor that is undefined.
@@ -34,6 +39,8 @@ class WatchedLoss {
   };
 
   Formula traced(const Arguments& arguments) const;
+  void before_run();
+  void after_run();
 
   const Module& model_;
   Loss loss_;

@@ -82,7 +82,6 @@ std::pair<StepGraphs::Results, int64_t> Trainer::Parts::run(const StepFunction& 
   int64_t samples = 0;
   options.ranks.together([&] {
     follow_first_weights();
-    if (purpose == learning) watched_loss.before_run();
     const Division division(batch, options, in_place.device());
     const Tensors sizes = division.inputs();
     const auto on_lists = [&](Carried& carried, Tensors given) {
@@ -94,8 +93,10 @@ std::pair<StepGraphs::Results, int64_t> Trainer::Parts::run(const StepFunction& 
     };
     std::vector<int64_t> words = division.words();
     words.insert(words.begin(), {purpose, std::ssize(batch.inputs)});
-    results = in_place.run(on_lists, joined({further, sizes, batch.inputs, batch.targets}), words);
-    if (purpose == learning) watched_loss.after_run();
+    const auto program = [&] {
+      return in_place.run(on_lists, joined({further, sizes, batch.inputs, batch.targets}), words);
+    };
+    results = purpose == learning ? watched_loss.run(program) : program();
     samples = division.total();
   });
   return {from_list(results), samples};
