@@ -24,11 +24,9 @@ class Fingerprint {
   void add(const Tensor& array) {
     add(fmt::format("{} {}", to_string(array.dtype()), to_string(array.shape())));
     if (array.shape().elements() == 0) return;
-    const int64_t samples = array.shape()[0];
-    const int64_t length = ceil_div(piece_bytes, array.type().bytes() / samples);
-    const int64_t step = std::max(length, ceil_div(samples, most_pieces));
-    for (int64_t first = 0; first < samples; first += step)
-      add_values(array.slice(0, first, std::min(first + length, samples)));
+    const Pieces pieces{array};
+    const int64_t step = std::max(pieces.length, ceil_div(pieces.samples, most_pieces));
+    for (int64_t first = 0; first < pieces.samples; first += step) add_values(pieces.from(first));
   }
   /// All of a tensor on the host.
   void add_values(const Tensor& values) {
@@ -41,15 +39,14 @@ class Fingerprint {
   static std::string of_all(const Tensors& arrays, const Ranks& ranks) {
     std::uint32_t total = 0;
     for (std::size_t i = 0; i < arrays.size(); ++i) {
-      const Tensor& array = arrays[i];
-      if (array.shape().elements() == 0) continue;
-      const int64_t samples = array.shape()[0];
-      const int64_t length = ceil_div(piece_bytes, array.type().bytes() / samples);
-      const Range own = ranks.share_of(ceil_div(samples, length));
-      for (int64_t first = own.begin * length; first < own.end * length; first += length) {
+      if (arrays[i].shape().elements() == 0) continue;
+      const Pieces pieces{arrays[i]};
+      const Range own = ranks.share_of(ceil_div(pieces.samples, pieces.length));
+      for (int64_t number = own.begin; number < own.end; ++number) {
+        const int64_t first = number * pieces.length;
         Fingerprint piece;
         piece.add(fmt::format("{} {}", i, first));
-        piece.add_values(array.slice(0, first, std::min(first + length, samples)));
+        piece.add_values(pieces.from(first));
         // A plain sum of CRCs would often miss two pieces that changed places.
         total += static_cast<std::uint32_t>(scramble(piece.sum_));
       }
@@ -63,6 +60,17 @@ class Fingerprint {
  private:
   static constexpr int64_t piece_bytes = 1 << 20;
   static constexpr int64_t most_pieces = 64;
+
+  /// Runs of whole samples, of about `piece_bytes` each.
+  struct Pieces {
+    Tensor array;
+    int64_t samples = array.shape()[0];
+    int64_t length = ceil_div(piece_bytes, array.type().bytes() / samples);
+
+    Tensor from(int64_t first) const {
+      return array.slice(0, first, std::min(first + length, samples));
+    }
+  };
 
   void add_bytes(const void* bytes, std::size_t count) {
     if (count > 0) sum_ = crc32_z(sum_, static_cast<const Bytef*>(bytes), count);
