@@ -10,63 +10,61 @@ from typing import NamedTuple
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 
+def columns_of(page: str, section: str, names: tuple[str, ...]) -> list[list[str]]:
+    """The first word of each cell, in the section's first table."""
+    text = (DOCS / page).read_text(encoding="utf-8").split(f"## {section}\n")[1]
+    table = text[text.index("\n|") + 1 :].split("\n\n")[0]
+    head, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
+    return [[row[head.index(name)].split()[0] for row in rows] for name in names]
+
+
+def listed(section: str, *names: str) -> list[float]:
+    """The speed-ups in these columns."""
+    columns = columns_of("performance-figures.md", section, names)
+    return [float(cell) for column in columns for cell in column]
+
+
+def of_means(section: str) -> list[float]:
+    """The speed-ups that follow from our mean times and the best peer's."""
+    columns = columns_of("performance.md", section, ("forward", "train"))
+    return [float(best_peer) / float(ours) for ours, best_peer, *_ in columns]
+
+
 class Job(NamedTuple):
     title: str
     peer: str
-    section: str
-    columns: tuple[str, ...] = ("speed-up",)
+    speed_ups: list[float]
 
 
 JOBS = (
-    Job("Training, H200, bf16", "torch.compile", "Training on the GPU"),
-    Job("Training, 2 Zen 5 cores, f32", "eager PyTorch", "Training on the CPU"),
-    Job("Inference, H200, f16", "torch.compile", "Inference on the GPU"),
+    Job("Training, H200, bf16", "torch.compile", listed("Training on the GPU", "speed-up")),
+    Job("Training, 2 Zen 5 cores, f32", "eager PyTorch", listed("Training on the CPU", "speed-up")),
+    Job("Inference, H200, f16", "torch.compile", listed("Inference on the GPU", "speed-up")),
     Job(
         "ONNX models, 2 Zen 5 cores, f32",
         "ONNX Runtime",
-        "Imported models on the CPU",
-        ("over ONNX Runtime",),
+        listed("Imported models on the CPU", "over ONNX Runtime"),
     ),
     Job(
         "Patched step, H200, bf16, batch 256",
         "eager PyTorch",
-        "Patched models on the GPU",
-        ("of the step at batch 256", "on a quicker host"),
+        listed("Patched models on the GPU", "of the step at batch 256", "on a quicker host"),
     ),
     Job(
         "Patched step, H200, bf16, batch 8",
         "eager PyTorch",
-        "Patched models on the GPU",
-        ("of the step at batch 8",),
+        listed("Patched models on the GPU", "of the step at batch 8"),
     ),
     Job(
         "Patched step, 2 Zen 5 cores, f32",
         "eager PyTorch",
-        "Patched models on the CPU",
-        ("training, channels-first", "training, channels-last"),
+        listed("Patched models on the CPU", "training, channels-first", "training, channels-last"),
     ),
-)
-POOLING_JOBS = (
-    Job("Pooling, H200", "the best peer; two means", "On the GPU", ("forward", "train")),
-    Job("Pooling, 2 Zen 5 cores", "the best peer; two means", "On the CPU", ("forward", "train")),
+    Job("Pooling, H200", "the best peer; two means", of_means("On the GPU")),
+    Job("Pooling, 2 Zen 5 cores", "the best peer; two means", of_means("On the CPU")),
 )
 TICKS = (1, 1.5, 2, 3, 4, 6)
 WIDTH, ROW, TOP = 800, 40, 12
-
-
-def columns_of(page: str, job: Job) -> list[list[str]]:
-    """The first word of each cell, in the first table of the job's section."""
-    section = (DOCS / page).read_text(encoding="utf-8").split(f"## {job.section}\n")[1]
-    table = section[section.index("\n|") + 1 :].split("\n\n")[0]
-    head, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
-    return [[row[head.index(name)].split()[0] for row in rows] for name in job.columns]
-
-
-def speed_ups(job: Job) -> list[float]:
-    if job in POOLING_JOBS:
-        means = columns_of("performance.md", job)
-        return [float(best_peer) / float(ours) for ours, best_peer, *_ in means]
-    return [float(cell) for column in columns_of("performance-figures.md", job) for cell in column]
 
 
 def x_of(speed_up: float) -> int:
@@ -74,8 +72,7 @@ def x_of(speed_up: float) -> int:
 
 
 def elements() -> Iterator[str]:
-    jobs = JOBS + POOLING_JOBS
-    bottom = TOP + ROW * len(jobs)
+    bottom = TOP + ROW * len(JOBS)
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 50}" '
         'font-family="sans-serif" font-size="13">'
@@ -86,11 +83,11 @@ def elements() -> Iterator[str]:
         x, colour = x_of(tick), "#555555" if tick == 1 else "#dddddd"
         yield f'<line x1="{x}" y1="{TOP}" x2="{x}" y2="{bottom}" stroke="{colour}"/>'
         yield f'<text x="{x}" y="{bottom + 16}" text-anchor="middle">{tick}</text>'
-    for row, job in enumerate(jobs):
+    for row, job in enumerate(JOBS):
         y = TOP + ROW * row + ROW // 2
         yield f'<text x="10" y="{y - 2}">{job.title}</text>'
         yield f'<text x="10" y="{y + 13}" font-size="11" fill="#666666">against {job.peer}</text>'
-        for value in speed_ups(job):
+        for value in job.speed_ups:
             yield f'<circle cx="{x_of(value)}" cy="{y}" r="5" fill="#0b6e99" fill-opacity="0.55"/>'
     yield (
         f'<text x="{x_of(2)}" y="{bottom + 38}" text-anchor="middle">'
