@@ -19,6 +19,7 @@ target_compile_definitions(tarn_commands PRIVATE TARN_VERSION="${PROJECT_VERSION
 target_link_libraries(tarn_commands PUBLIC tarn fmt::fmt PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The library does the work, and this builds several times faster unoptimised.
 target_compile_options(tarn_commands PRIVATE -O0)
+tarn_compile_by_folder(tarn_commands)
 
 add_executable(tarn_cli main.cpp)
 set_target_properties(tarn_cli PROPERTIES OUTPUT_NAME tarn)

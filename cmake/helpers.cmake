@@ -44,3 +44,20 @@ function(tarn_link_private)
     set_property(TARGET tarn APPEND PROPERTY private_files ${file})
   endforeach()
 endfunction()
+
+# Compiles a target's files a folder at a time. Most of a file's time goes to headers and templates
+# that its neighbours share. CMake leaves out the files that have options of their own.
+function(tarn_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TARN_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  get_target_property(root ${target} SOURCE_DIR)
+  foreach(file ${sources})
+    cmake_path(ABSOLUTE_PATH file BASE_DIRECTORY ${root})
+    cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE folder)
+    cmake_path(GET folder PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${file} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  # GCC takes an included source for a header, in which an unnamed namespace would be a mistake.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()

@@ -19,6 +19,7 @@ target_compile_options(tarn_testing PUBLIC -O0)
 function(tarn_test_program name)
   add_executable(tarn-${name}-tests ${ARGN})
   target_link_libraries(tarn-${name}-tests PRIVATE tarn_testing)
+  tarn_compile_by_folder(tarn-${name}-tests)
 endfunction()
 
 # Runs a doctest program on a device, with any further arguments. Without the device it is skipped.

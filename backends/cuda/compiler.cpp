@@ -47,7 +47,7 @@ constexpr std::array common_options{"-std=c++20", "-default-device", "-minimal",
 
 std::atomic<std::int64_t> compiled = 0;
 
-void check(nvrtcResult status) {
+void check_nvrtc(nvrtcResult status) {
   if (status != NVRTC_SUCCESS) {
     throw Error(fmt::format("NVRTC failed: {}", nvrtcGetErrorString(status)));
   }
@@ -63,26 +63,26 @@ auto create_program(const Source& source) {
   const std::string unit =
       fmt::format("#include \"elements.cuh\"\n{}\n#include \"{}\"\n", source.prelude, source.file);
   nvrtcProgram program = nullptr;
-  check(nvrtcCreateProgram(&program, unit.c_str(), "tarn.cu", static_cast<int>(names.size()),
-                           texts.data(), names.data()));
+  check_nvrtc(nvrtcCreateProgram(&program, unit.c_str(), "tarn.cu", static_cast<int>(names.size()),
+                                 texts.data(), names.data()));
   const auto destroy = [](nvrtcProgram old) { nvrtcDestroyProgram(&old); };
   return std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, decltype(destroy)>(program);
 }
 
 std::string fetch(nvrtcProgram program, auto get_size, auto get_bytes) {
   std::size_t size = 0;
-  check(get_size(program, &size));
+  check_nvrtc(get_size(program, &size));
   std::string bytes(size, '\0');
-  check(get_bytes(program, bytes.data()));
+  check_nvrtc(get_bytes(program, bytes.data()));
   return bytes;
 }
 
 /// The newest architecture, up to `wanted`, that this NVRTC knows.
 int nearest_known(int wanted) {
   int count = 0;
-  check(nvrtcGetNumSupportedArchs(&count));
+  check_nvrtc(nvrtcGetNumSupportedArchs(&count));
   std::vector<int> known(count);
-  check(nvrtcGetSupportedArchs(known.data()));
+  check_nvrtc(nvrtcGetSupportedArchs(known.data()));
   const auto newer = std::ranges::upper_bound(known, wanted);
   return newer == known.begin() ? wanted : *std::prev(newer);
 }
@@ -91,7 +91,7 @@ int nearest_known(int wanted) {
 std::string describe_compiler() {
   int major = 0;
   int minor = 0;
-  check(nvrtcVersion(&major, &minor));
+  check_nvrtc(nvrtcVersion(&major, &minor));
   std::string texts;
   for (const DeviceFile& file : device_files) texts += file.text;
   return fmt::format("NVRTC {}.{} {} {:x}", major, minor, fmt::join(common_options, " "),
@@ -104,7 +104,7 @@ Binary compile(const Source& source, int architecture, bool portable) {
   ++compiled;
   const auto owner = create_program(source);
   nvrtcProgram program = owner.get();
-  check(nvrtcAddNameExpression(program, source.kernel.c_str()));
+  check_nvrtc(nvrtcAddNameExpression(program, source.kernel.c_str()));
 
   const int known = nearest_known(architecture);
   const bool exact = known == architecture && !portable;
@@ -118,7 +118,7 @@ Binary compile(const Source& source, int architecture, bool portable) {
                             fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str()));
   }
   const char* symbol = nullptr;
-  check(nvrtcGetLoweredName(program, source.kernel.c_str(), &symbol));
+  check_nvrtc(nvrtcGetLoweredName(program, source.kernel.c_str(), &symbol));
   return {.image = exact ? fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN)
                          : fetch(program, nvrtcGetPTXSize, nvrtcGetPTX),
           .symbol = symbol};

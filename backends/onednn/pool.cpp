@@ -27,7 +27,7 @@ struct Chunk {
 
 class Pooler {
  public:
-  Pooler(const Pool& op, std::vector<Pass> passes, bool backward)
+  Pooler(const Pool& op, std::vector<PoolPass> passes, bool backward)
       : op_(op),
         passes_(std::move(passes)),
         corrections_(divisor_corrections(op.pooling, passes_)),
@@ -91,7 +91,7 @@ class Pooler {
  private:
   Chunk make_chunk(int64_t items, bool backward) const {
     const std::size_t rank = op_.pooling.rank == 3 ? 3 : 2;
-    const auto layout = [&](const Pass& pass, int64_t Axis::* extent, bool blocked) {
+    const auto layout = [&](const PoolPass& pass, int64_t Axis::* extent, bool blocked) {
       Dims dims = planes_as_channels_ ? Dims{1, items} : Dims{items, op_.inner()};
       for (const Axis& axis : std::span(pass).last(rank)) dims.push_back(axis.*extent);
       const auto format =
@@ -106,7 +106,7 @@ class Pooler {
                              : dnnl::prop_kind::forward_inference;
 
     Chunk chunk;
-    for (const Pass& pass : passes_) {
+    for (const PoolPass& pass : passes_) {
       const Layout x = layout(pass, &Axis::input, blocked_);
       const Layout y = layout(pass, &Axis::output, blocked_);
       const Windows w{std::span(pass).last(rank)};
@@ -184,7 +184,7 @@ class Pooler {
   }
 
   Pool op_;
-  std::vector<Pass> passes_;
+  std::vector<PoolPass> passes_;
   std::vector<float> corrections_;
   int64_t x_item_;
   int64_t y_item_;
@@ -195,7 +195,7 @@ class Pooler {
   Chunk full_, last_;
 };
 
-std::optional<Declined> objection(const Pool& op, const std::vector<Pass>& passes) {
+std::optional<Declined> objection(const Pool& op, const std::vector<PoolPass>& passes) {
   const Pooling& pooling = op.pooling;
   if (op.x.dtype != DType::f32) return only_f32;
   if (pooling.kind == PoolKind::lp) return Declined{"it has no Lp pooling"};
@@ -206,7 +206,7 @@ std::optional<Declined> objection(const Pool& op, const std::vector<Pass>& passe
   if (std::max(pooling.input_cells(), pooling.output_cells()) * op.inner() >=
       most_call_bytes / size_of(DType::f32))
     return too_large;
-  for (const Pass& pass : passes) {
+  for (const PoolPass& pass : passes) {
     for (const Axis& axis : pass) {
       // It visits every tap, padding or not.
       if (axis.kernel > 2 * axis.input + 512 || !fits_32_bits(axis)) {
@@ -223,7 +223,7 @@ std::optional<Declined> objection(const Pool& op, const std::vector<Pass>& passe
 }
 
 Prepared prepare_pass(const Pool& op, std::optional<float> factor) {
-  std::vector<Pass> passes = passes_for(op.pooling);
+  std::vector<PoolPass> passes = passes_for(op.pooling);
   if (std::optional<Declined> declined = objection(op, passes)) return *declined;
   const auto pooler = std::make_shared<const Pooler>(op, std::move(passes), factor.has_value());
   if (pooler->largest_bytes() >= most_call_bytes) return too_large;

@@ -32,15 +32,16 @@ std::vector<Axis> stages_of(Axis axis) {
 
 }  // namespace
 
-std::vector<Pass> passes_for(const Pooling& pooling) {
-  Pass whole;
+std::vector<PoolPass> passes_for(const Pooling& pooling) {
+  PoolPass whole;
   std::ranges::transform(pooling.axes, whole.begin(), without_idle_taps);
   double taps = 1;
   for (const Axis& axis : whole) taps *= static_cast<double>(axis.kernel);
   if (pooling.kind == PoolKind::max || taps <= longest_sum) return {whole};
 
-  std::vector<Pass> passes;
-  Pass current{Axis::idle(whole[0].input), Axis::idle(whole[1].input), Axis::idle(whole[2].input)};
+  std::vector<PoolPass> passes;
+  PoolPass current{Axis::idle(whole[0].input), Axis::idle(whole[1].input),
+                   Axis::idle(whole[2].input)};
   for (int i = 2; i >= 0; --i) {
     if (whole[i].is_idle() || pooling.axes[i] == Axis{}) continue;
     for (const Axis& stage : stages_of(whole[i])) {
@@ -52,10 +53,11 @@ std::vector<Pass> passes_for(const Pooling& pooling) {
   return passes;
 }
 
-std::vector<float> divisor_corrections(const Pooling& pooling, const std::vector<Pass>& passes) {
+std::vector<float> divisor_corrections(const Pooling& pooling,
+                                       const std::vector<PoolPass>& passes) {
   if (pooling.kind != PoolKind::average) return {};
   double taps = 1;
-  for (const Pass& pass : passes) {
+  for (const PoolPass& pass : passes) {
     for (const Axis& axis : pass) taps *= static_cast<double>(axis.kernel);
   }
   const auto& [depth, height, width] = pooling.axes;

@@ -7,7 +7,7 @@
 namespace tarn::reference {
 namespace {
 
-using Values = std::vector<Number>;
+using Numbers = std::vector<Number>;
 
 /// For each point in row-major order, its offset with these strides.
 std::vector<int64_t> offsets(const Shape& domain, const Shape& strides) {
@@ -23,8 +23,8 @@ std::vector<int64_t> offsets(const Shape& domain, const Shape& strides) {
   return all;
 }
 
-Values loaded(const Fused& op, const Fused::Operand& operand, const void* memory) {
-  Values values;
+Numbers loaded(const Fused& op, const Fused::Operand& operand, const void* memory) {
+  Numbers values;
   visit_dtype(operand.dtype, [&]<class T>(T) {
     for (const int64_t offset : offsets(op.domain, operand.strides)) {
       const T value = static_cast<const T*>(memory)[offset];
@@ -35,7 +35,7 @@ Values loaded(const Fused& op, const Fused::Operand& operand, const void* memory
   return values;
 }
 
-void store(const Fused& op, const Fused::Operand& operand, const Values& values, void* memory) {
+void store(const Fused& op, const Fused::Operand& operand, const Numbers& values, void* memory) {
   visit_dtype(operand.dtype, [&]<class T>(T) {
     for (auto value = values.begin(); const int64_t offset : offsets(op.domain, operand.strides)) {
       static_cast<T*>(memory)[offset] =
@@ -46,21 +46,21 @@ void store(const Fused& op, const Fused::Operand& operand, const Values& values,
 }
 
 /// Each point gets the total of its row.
-Values reduced(const Fused& op, const Instruction& step, Values values) {
+Numbers reduced(const Fused& op, const Instruction& step, Numbers values) {
   const Shape rows =
       reduced_shape(op.domain, step.code == Opcode::sum_across ? ~op.reduced : op.reduced);
   Shape strides = TensorType{rows}.strides();
   for (int axis = 0; axis < rows.rank(); ++axis) strides[axis] *= rows[axis] == 1 ? 0 : 1;
   const std::vector<int64_t> row_of = offsets(op.domain, strides);
-  Values totals(rows.elements(), neutral(step));
+  Numbers totals(rows.elements(), neutral(step));
   for (std::size_t i = 0; i < values.size(); ++i)
     totals[row_of[i]] = evaluate(step, step.type, totals[row_of[i]], values[i]);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = totals[row_of[i]];
   return values;
 }
 
-Values computed(const Fused& op, const Instruction& step, const std::vector<Values>& earlier) {
-  Values values(op.domain.elements());
+Numbers computed(const Fused& op, const Instruction& step, const std::vector<Numbers>& earlier) {
+  Numbers values(op.domain.elements());
   const DType argument_type = op.program[step.arguments[0]].type;
   for (std::size_t i = 0; i < values.size(); ++i) {
     std::array<Number, 3> arguments{};
@@ -77,9 +77,9 @@ void run(const Fused& op, const Buffers& buffers) {
     for (int j = 0; j < argument_count(op.program[i].code); ++j)
       last_use[op.program[i].arguments[j]] = i;
   }
-  std::vector<Values> all;
+  std::vector<Numbers> all;
   for (const Instruction& step : op.program) {
-    Values values;
+    Numbers values;
     if (step.code == Opcode::load) {
       values = loaded(op, op.inputs[step.immediate], buffers.in[step.immediate]);
     } else if (step.code == Opcode::position) {
@@ -92,7 +92,7 @@ void run(const Fused& op, const Buffers& buffers) {
     if (step.code == Opcode::store)
       store(op, op.outputs[step.immediate], std::exchange(values, {}), buffers.out[step.immediate]);
     for (int j = 0; j < argument_count(step.code); ++j) {
-      if (last_use[step.arguments[j]] == all.size()) all[step.arguments[j]] = Values();
+      if (last_use[step.arguments[j]] == all.size()) all[step.arguments[j]] = Numbers();
     }
     all.push_back(std::move(values));
   }

@@ -7,7 +7,7 @@ namespace tarn::simd {
 namespace {
 
 /// Gradients are added this many at a time.
-constexpr int group = 8;
+constexpr int adds_at_once = 8;
 
 /// The part of dx that a thread works on: some cells of some planes, and some channels of those.
 struct Tile {
@@ -111,14 +111,14 @@ class Sums {
         sums[sum] += gradients[i];
     };
     int64_t i = 0;
-    for (; i + group <= count; i += group) {
+    for (; i + adds_at_once <= count; i += adds_at_once) {
       ahead.tick();
       // The part of dx can be the larger, so it moves in two steps.
       ahead.to.tick();
       // Some processors hold every load back until all earlier stores have their addresses.
-      std::array<int64_t, group> places;
-      for (int j = 0; j < group; ++j) places[j] = place(i + j);
-      for (int j = 0; j < group; ++j) add_one(places[j], i + j);
+      std::array<int64_t, adds_at_once> places;
+      for (int j = 0; j < adds_at_once; ++j) places[j] = place(i + j);
+      for (int j = 0; j < adds_at_once; ++j) add_one(places[j], i + j);
     }
     for (; i < count; ++i) add_one(place(i), i);
   }
@@ -196,7 +196,8 @@ Gradients<Real> widened(const Scatter& plan, const Tile& tile, Array dy, int64_t
 
 /// Aims at the next batch's gradients, and at the part of dx that starts next.
 Lookahead lookahead(const Scatter& plan, const Tile& tile, Array next_dy, Array next_dx) {
-  const int64_t bytes = length(tile.channels) == plan.inner ? size_of(next_dy.dtype) * group : 0;
+  const int64_t bytes =
+      length(tile.channels) == plan.inner ? size_of(next_dy.dtype) * adds_at_once : 0;
   const int64_t dx_bytes = bytes * plan.cells / plan.pool.pooling.output_cells() / 2;
   return {cursor_at(next_dy, bytes), cursor_at(next_dx, std::min<int64_t>(dx_bytes, 64))};
 }

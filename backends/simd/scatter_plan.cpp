@@ -6,10 +6,10 @@ namespace tarn::simd {
 namespace {
 
 /// Tile sizes in elements: for the first-level cache, for the second, and the most.
-constexpr int64_t small_tile = 4096;
+constexpr int64_t small_scatter = 4096;
 constexpr int64_t cached_tile = 32768;
 constexpr int64_t largest_tile = int64_t{4} << 20;
-constexpr int64_t least_channels = 64;
+constexpr int64_t channel_step = 64;
 constexpr int64_t few_tiles = 4;
 
 }  // namespace
@@ -52,22 +52,22 @@ void Scatter::choose_tile() {
   }
   const int64_t parts = std::max<int64_t>(cells / std::max(least, cached_tile / inner), 1);
   tile_cells = std::min({round_up(ceil_div(cells, parts), unit), cells,
-                         largest_tile / std::min(inner, least_channels)});
+                         largest_tile / std::min(inner, channel_step)});
 
   if (!in_place || outer * ceil_div(cells, tile_cells) < few_tiles) {
-    const int64_t cached = cached_tile / tile_cells / least_channels * least_channels;
-    tile_channels = std::min(std::clamp(cached, least_channels, 8 * least_channels), inner);
+    const int64_t cached = cached_tile / tile_cells / channel_step * channel_step;
+    tile_channels = std::min(std::clamp(cached, channel_step, 8 * channel_step), inner);
   }
   if (tile_cells == cells && tile_channels == inner)
-    tile_planes = std::clamp<int64_t>(small_tile / (cells * inner), 1, outer);
+    tile_planes = std::clamp<int64_t>(small_scatter / (cells * inner), 1, outer);
 }
 
 int64_t Scatter::lay_out_scratch() {
   ScratchLayout layout;
   if (!in_place) layout.add<std::byte>(tile_planes * tile_cells * pitch * size_of(sum_dtype));
 
-  batch_windows =
-      std::clamp<int64_t>(small_tile / tile_channels, 1, tile_planes * pool.pooling.output_cells());
+  batch_windows = std::clamp<int64_t>(small_scatter / tile_channels, 1,
+                                      tile_planes * pool.pooling.output_cells());
   origins_at = layout.add<int64_t>(batch_windows * origins_per_window);
   if (pool.winners != Winners::saved) extents_at = layout.add<WindowExtent>(batch_windows);
   if (size_of(pool.x.dtype) == 2) gradients_at = layout.add<float>(batch_windows * tile_channels);

@@ -3,16 +3,6 @@
 using namespace tarn;
 using namespace tarn::testing;
 
-namespace {
-
-/// The devices that promise all pooling must decline none of it.
-void expect_complete(const conformance::Report& report) {
-  expect_ok(report);
-  if (device().name() != "simd" && device().name() != "onednn") CHECK(report.skipped.empty());
-}
-
-}  // namespace
-
 TEST_SUITE("pooling") {
   TEST_CASE("the known cases hold in f32") {
     expect_complete(conformance::known_cases(device(), DType::f32, sweep().threads));

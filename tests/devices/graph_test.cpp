@@ -8,11 +8,6 @@ using namespace tarn::testing;
 
 namespace {
 
-void expect_complete(const conformance::Report& report) {
-  expect_ok(report);
-  CHECK(report.skipped.empty());
-}
-
 Tensor squares(const Tensors& outputs, const Tensors& /*targets*/) {
   return (outputs.back() * outputs.back()).mean() + outputs[0].mean();
 }

@@ -30,7 +30,6 @@ class Scale final : public nn::Module {
   int uses_;
 };
 
-Tensor total(const Tensor& y, const Tensor& /*target*/) { return y.sum(); }
 Tensor scalar(double value, DType dtype = DType::f32) {
   return Tensor::full({{1}, dtype}, value, device());
 }

@@ -11,7 +11,6 @@ using namespace tarn::testing;
 
 namespace {
 
-constexpr std::array formats{MemoryFormat::channels_first, MemoryFormat::channels_last};
 constexpr std::array floats{DType::f32, DType::f64, DType::f16, DType::bf16};
 
 /// It must be the same eagerly and compiled, and have the first input's type and layout.
@@ -31,8 +30,6 @@ nn::AnyModule on_device(nn::AnyModule layer) {
   layer->to(device());
   return layer;
 }
-
-Tensor total(const Tensors& outputs, const Tensors& /*targets*/) { return outputs[0].sum(); }
 
 Tensor random_bytes(const Shape& shape, DType dtype) {
   return floor(Tensor::random(shape, device()) * 128 + (dtype == DType::u8 ? 128 : 0)).to(dtype);

@@ -13,8 +13,6 @@ using namespace tarn::testing;
 
 namespace {
 
-constexpr std::array formats{MemoryFormat::channels_first, MemoryFormat::channels_last};
-
 const nn::MaxPool2dConfig stem{.kernel_size = 3, .strides = 2, .padding = 1};
 
 /// Layers whose windows overlap, so that the order of a sum shows in its bits.

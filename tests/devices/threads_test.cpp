@@ -15,8 +15,8 @@ using namespace tarn::testing;
 namespace {
 
 /// Large enough for oneDNN to divide every layer among its threads.
-struct Network {
-  explicit Network(MemoryFormat format, int64_t channels = 24)
+struct ThreadedNetwork {
+  explicit ThreadedNetwork(MemoryFormat format, int64_t channels = 24)
       : x(Tensor::random({2, channels, 40, 40}, device()).to(format)) {
     model.add(nn::BatchNorm2dConfig{.num_features = channels}.init());
     model.add(
@@ -61,7 +61,7 @@ TEST_SUITE("threads") {
   TEST_CASE("a model is right on any team, wherever it was compiled") {
     for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
       for (const int64_t channels : {24, 64}) {
-        const Network network(format, channels);
+        const ThreadedNetwork network(format, channels);
         const nn::Executable outside = network.compiled();
         std::vector<nn::Executable> inside(3, outside);
         std::atomic<int> right = 0;
@@ -86,7 +86,7 @@ TEST_SUITE("threads") {
   }
 
   TEST_CASE("a forked child runs a model that was compiled and run before the fork") {
-    const Network network(MemoryFormat::channels_last);
+    const ThreadedNetwork network(MemoryFormat::channels_last);
     const nn::Executable compiled = network.compiled();
     const int threads = omp_get_max_threads();
     for (int round = 0; round < 2; ++round) {

@@ -36,8 +36,6 @@ double gap(const nn::Module& a, const nn::Module& b, std::string_view prefix = "
   return largest;
 }
 
-Tensor total(const Tensor& y, const Tensor& /*target*/) { return y.sum(); }
-
 const nn::SGDConfig sgd{.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01};
 
 }  // namespace

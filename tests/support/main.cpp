@@ -57,6 +57,11 @@ void expect_ok(const conformance::Report& report) {
   CHECK(report.ok());
 }
 
+void expect_complete(const conformance::Report& report) {
+  expect_ok(report);
+  if (device().name() != "simd" && device().name() != "onednn") CHECK(report.skipped.empty());
+}
+
 bool skip_suite_unless(bool can_run, std::string_view reason) {
   if (!can_run) std::cout << "skipped: " << reason << '\n';
   suite_skipped |= !can_run;

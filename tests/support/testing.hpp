@@ -2,12 +2,18 @@
 
 #include <doctest/doctest.h>
 
+#include <array>
 #include <filesystem>
 #include <ostream>
 #include <tarn/conformance.hpp>
 #include <tarn/plan.hpp>
 
 namespace tarn::testing {
+
+inline constexpr std::array formats{MemoryFormat::channels_first, MemoryFormat::channels_last};
+
+/// The simplest loss.
+inline Tensor total(const Tensors& outputs, const Tensors& /*targets*/) { return outputs[0].sum(); }
 
 /// The device that TARN_TEST_DEVICE names, or "cpu". If it is not available, no test runs and
 /// ctest reports a skip.
@@ -19,6 +25,9 @@ conformance::Sweep sweep(conformance::Sweep defaults = {});
 
 /// Prints the report, and fails the test unless it is ok.
 void expect_ok(const conformance::Report& report);
+
+/// The same, and a device that promises to run everything must have declined nothing.
+void expect_complete(const conformance::Report& report);
 
 /// Unless `can_run`, has ctest report the suite as skipped, and returns true.
 bool skip_suite_unless(bool can_run, std::string_view reason);

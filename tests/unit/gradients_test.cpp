@@ -32,8 +32,6 @@ class StraightThrough final : public Opaque {
   }
 };
 
-Tensor total(const Tensors& outputs, const Tensors& /*targets*/) { return outputs[0].sum(); }
-
 std::array<ValueAndGrad, 2> eager_and_compiled(WholeModel model, const Loss& loss = total) {
   return {ValueAndGrad(model, loss), compile(ValueAndGrad(model, loss))};
 }

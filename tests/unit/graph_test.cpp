@@ -8,7 +8,7 @@ using namespace tarn::testing;
 
 namespace {
 
-std::string refusal(std::string_view json) {
+std::string refusal_to_run(std::string_view json) {
   return message_of([&] { ModelFile::from_json(json).model->forward(Tensor::zeros({2, 3})); });
 }
 
@@ -35,14 +35,16 @@ TEST_SUITE("graphs") {
   TEST_CASE(
       "a cycle, an unknown source and shapes that do not broadcast are errors that say where") {
     expect_mentions(
-        refusal(
+        refusal_to_run(
             R"({"type": "Graph", "layers": [{"name": "hen", "type": "ReLU", "from": "egg"}, {"name": "egg", "type": "ReLU"}]})"),
         {"cycle", "hen", "egg"});
     expect_mentions(
-        refusal(R"({"type": "Graph", "layers": [{"name": "act", "type": "ReLU", "from": "y"}]})"),
+        refusal_to_run(
+            R"({"type": "Graph", "layers": [{"name": "act", "type": "ReLU", "from": "y"}]})"),
         {"act", "\"y\""});
     expect_mentions(
-        refusal(R"({"type": "Sequential", "layers": [{"name": "block", "type": "Graph", "layers": [
+        refusal_to_run(
+            R"({"type": "Sequential", "layers": [{"name": "block", "type": "Graph", "layers": [
       {"name": "turned", "type": "Permute", "dims": [1, 0]}, {"name": "sum", "type": "Add", "from": ["x", "turned"]}]}]})"),
         {"block.sum", "[2, 3]", "[3, 2]"});
   }

@@ -23,7 +23,7 @@ constexpr int64_t longest_span = 32;
 /// More would leave too few threads to hide the loads.
 constexpr int64_t most_registers = 176;
 
-bool suits(const Convolution& op) {
+bool suits_depthwise(const Convolution& op) {
   const auto is_small = [](const Axis& axis) {
     return axis.stride <= 4 && std::max({axis.span(), axis.before, axis.after}) <= longest_span;
   };
@@ -194,7 +194,7 @@ Source depthwise_source(const Gpu& gpu, const Convolution& op, bool has_bias) {
 
 std::optional<Kernel> depthwise_kernel(const Gpu& gpu, const ConvolutionLayer& layer) {
   const Convolution& op = layer.convolution;
-  if (!suits(op)) return std::nullopt;
+  if (!suits_depthwise(op)) return std::nullopt;
   ConvolutionLayer rest = layer;
   rest.bias = false;
   return with_aligned_tensors(gpu, as_op(layer),

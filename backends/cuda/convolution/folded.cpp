@@ -20,7 +20,7 @@ constexpr int64_t most_folded_channels = 64;
 /// Of 16 bytes.
 constexpr int64_t vector_width = 8;
 
-bool suits(const Convolution& op) {
+bool suits_folding(const Convolution& op) {
   const Axis& down = op.axes[1];
   const Axis& across = op.axes[2];
   const auto folds = [](const Axis& axis) {
@@ -110,7 +110,7 @@ void fold_input(Kernel& kernel, int input, int64_t bytes, const Folding::Mover& 
 
 std::optional<Kernel> folded_kernel(const Site& site, const ConvolutionLayer& layer) {
   const Convolution& op = layer.convolution;
-  if (!suits(op)) return std::nullopt;
+  if (!suits_folding(op)) return std::nullopt;
   const Folding folding(op);
   const Convolution& folded = folding.folded();
   const Prepared prepared =

@@ -10,7 +10,7 @@
 namespace tarn::cuda {
 namespace {
 
-constexpr std::uint64_t most_workspace_bytes = std::uint64_t{32} << 20;
+constexpr std::uint64_t workspace_limit = std::uint64_t{32} << 20;
 constexpr int most_candidates = 8;
 
 constexpr Library cublas{"cublasLt", CUBLAS_VER_MAJOR};
@@ -27,7 +27,7 @@ TARN_IMPORT(cublas, cublasLtMatmulPreferenceSetAttribute);
 TARN_IMPORT(cublas, cublasLtMatrixLayoutInit_internal);
 TARN_IMPORT(cublas, cublasLtMatrixLayoutSetAttribute);
 
-cublasLtHandle_t handle(int gpu) { return handle_of(gpu, cublasLtCreate, cublasLtDestroy); }
+cublasLtHandle_t cublas_handle(int gpu) { return handle_of(gpu, cublasLtCreate, cublasLtDestroy); }
 
 void check_cublas(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -97,7 +97,7 @@ class Product {
     const auto wish = [&](auto attribute, auto value) {
       set(cublasLtMatmulPreferenceSetAttribute, wishes, attribute, value);
     };
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace_bytes);
+    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
     // The other ways to split a sum round its parts.
     wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     for (const auto operand :
@@ -107,7 +107,7 @@ class Product {
     std::vector<cublasLtMatmulHeuristicResult_t> found(most);
     int count = 0;
     const cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic(handle(gpu), &description_, &b_.layout, &a_.layout,
+        cublasLtMatmulAlgoGetHeuristic(cublas_handle(gpu), &description_, &b_.layout, &a_.layout,
                                        &y_.layout, &y_.layout, &wishes, most, found.data(), &count);
     found.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
     return found;
@@ -115,10 +115,11 @@ class Product {
 
   void run(int gpu, const cublasLtMatmulHeuristicResult_t& how, const Buffers& buffers) {
     if (has_bias_) describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, buffers.in[2]);
-    check_cublas(cublasLtMatmul(handle(gpu), &description_, factor(dtype_, true), buffers.in[1],
-                                &b_.layout, buffers.in[0], &a_.layout, factor(dtype_, false),
-                                buffers.out[0], &y_.layout, buffers.out[0], &y_.layout, &how.algo,
-                                buffers.scratch, how.workspaceSize, native(buffers.stream)));
+    check_cublas(cublasLtMatmul(cublas_handle(gpu), &description_, factor(dtype_, true),
+                                buffers.in[1], &b_.layout, buffers.in[0], &a_.layout,
+                                factor(dtype_, false), buffers.out[0], &y_.layout, buffers.out[0],
+                                &y_.layout, &how.algo, buffers.scratch, how.workspaceSize,
+                                native(buffers.stream)));
   }
 
  private:

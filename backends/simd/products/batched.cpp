@@ -6,7 +6,7 @@
 namespace tarn::simd {
 namespace {
 
-constexpr int64_t most_rows = 256;
+constexpr int64_t most_block_rows = 256;
 
 void pack(const Matmul& op, const float* b, int64_t columns, int64_t pitch, float* to,
           const Kernels& kernels) {
@@ -25,7 +25,7 @@ void pack(const Matmul& op, const float* b, int64_t columns, int64_t pitch, floa
 
 Kernel batched_kernel(const Matmul& op, const Products& products, const Kernels& kernels) {
   const Panels panels(products, op.columns, op.inner);
-  const int64_t blocks = ceil_div(op.rows, most_rows);
+  const int64_t blocks = ceil_div(op.rows, most_block_rows);
   std::vector<int64_t> starts;
   while (std::ssize(starts) < ceil_div(op.rows, blocks))
     starts.push_back(std::ssize(starts) * op.a.row);

@@ -97,7 +97,7 @@ Entry read_entry(const std::string& name, const Json& json) {
   return {name, type, shape, whole_number(offsets[0]), whole_number(offsets[1])};
 }
 
-Json read_header(BinaryReader& file) {
+Json read_json_header(BinaryReader& file) {
   const std::string start = file.read(std::min<int64_t>(file.remaining(), 9), "the header");
   if (start.size() < 9 || start[8] != '{') throw InvalidArgument("it is not a safetensors file");
   file.seek(0);
@@ -161,7 +161,7 @@ bool is_index(const fs::path& path) {
 void add_file(const fs::path& path, StoredTensors& stored) {
   in_file_of(FileKind::safetensors, path, [&] {
     BinaryReader file(path);
-    const Json header = read_header(file);
+    const Json header = read_json_header(file);
     for (const Entry& entry : read_entries(header, file.remaining())) {
       if (!stored.tensors.emplace(entry.name, entry.type->read(file, entry.shape, false)).second)
         throw InvalidArgument(in_quotes(entry.name) + " is in another shard too");
@@ -209,7 +209,7 @@ Metadata read_metadata(const fs::path& path) {
   if (is_index(path)) return {};
   return in_file_of(FileKind::safetensors, path, [&] {
     BinaryReader file(path);
-    return texts_in(read_header(file), metadata_key);
+    return texts_in(read_json_header(file), metadata_key);
   });
 }
 

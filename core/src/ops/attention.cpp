@@ -11,7 +11,7 @@
 namespace tarn {
 namespace {
 
-using enum FusedAttention::Pass;
+using AttentionPass = FusedAttention::Pass;
 
 TensorType typed(const FusedAttention& op, int64_t positions, int64_t features, DType dtype) {
   return {{op.query[0], op.query[1], positions, features}, dtype};
@@ -40,7 +40,7 @@ Signature types(const FusedAttention& op, const Kernel& /*kernel*/) {
 
 Pullback gradient(const FusedAttention& op, const Tensors& inputs, const Tensors& outputs) {
   FusedAttention reverse = op;
-  reverse.pass = backward;
+  reverse.pass = AttentionPass::backward;
   return {{inputs[0], inputs[1], inputs[2], outputs[0], outputs.back()},
           [reverse](const Backward& call) {
             Tensors operands = call.kept;
@@ -65,7 +65,7 @@ Tensors forward_in_parts(const FusedAttention& op, const Tensors& inputs) {
   const Tensor powers = exp(scores - largest);
   const Tensor total = powers.sum(3, keep_axes);
   Tensors outputs{matmul((powers * (1 / total)).to(op.dtype), inputs[2])};
-  if (op.pass == forward_and_save) outputs.push_back(largest + log(total));
+  if (op.pass == AttentionPass::forward_and_save) outputs.push_back(largest + log(total));
   return outputs;
 }
 
@@ -99,22 +99,24 @@ const Rules<FusedAttention> FusedAttention::rules{
         },
     .gradient = gradient,
     .decomposition = [](const FusedAttention& op, bool) -> TensorFunction {
-      return std::bind_front(op.pass == backward ? backward_in_parts : forward_in_parts, op);
+      return std::bind_front(
+          op.pass == AttentionPass::backward ? backward_in_parts : forward_in_parts, op);
     }};
 
 std::vector<TensorType> FusedAttention::inputs() const {
   std::vector all{TensorType{query, dtype}, typed(*this, keys, query[3], dtype),
                   typed(*this, keys, value_features, dtype)};
   const TensorType y = typed(*this, query[2], value_features, dtype);
-  if (pass == backward) all.insert(all.end(), {y, typed(*this, query[2], 1, DType::f32), y});
+  if (pass == AttentionPass::backward)
+    all.insert(all.end(), {y, typed(*this, query[2], 1, DType::f32), y});
   return all;
 }
 
 std::vector<TensorType> FusedAttention::outputs() const {
   std::vector<TensorType> all = inputs();
-  if (pass == backward) return {all[0], all[1], all[2]};
+  if (pass == AttentionPass::backward) return {all[0], all[1], all[2]};
   all = {typed(*this, query[2], value_features, dtype), typed(*this, query[2], 1, DType::f32)};
-  all.resize(pass == forward ? 1 : 2);
+  all.resize(pass == AttentionPass::forward ? 1 : 2);
   return all;
 }
 
@@ -127,7 +129,9 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, doubl
                           query.dtype(),
                           scale,
                           is_causal,
-                          std::ranges::any_of(inputs, Tape::follows) ? forward_and_save : forward};
+                          std::ranges::any_of(inputs, Tape::follows)
+                              ? AttentionPass::forward_and_save
+                              : AttentionPass::forward};
   return apply(op, inputs, op.outputs())[0];
 }
 

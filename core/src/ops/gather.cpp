@@ -121,7 +121,8 @@ Tensor checked_indices(const Tensor& indices, int64_t length) {
 }
 
 Tensor summed_into_rows(const Tensor& rows, const Tensor& indices, int64_t count) {
-  const ScatterAdd op{{{{count, rows.shape()[1]}, at_least_f32(rows.dtype())}, 0, rows.shape()[0]}};
+  const TensorType table{{count, rows.shape()[1]}, at_least_f32(rows.dtype())};
+  const ScatterAdd op{Gather{table, 0, rows.shape()[0]}};
   return apply(op, {rows.to(op.forward.x.dtype), indices}, {op.forward.x})[0];
 }
 

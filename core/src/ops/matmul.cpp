@@ -41,7 +41,7 @@ Tensor product_like(const Tensor& operand, const Tensor& a, const Tensor& b) {
   return product(b.transpose(-1, -2), a.transpose(-1, -2)).transpose(-1, -2);
 }
 
-Tensors gradients_of(const Backward& call) {
+Tensors factor_gradients(const Backward& call) {
   const Tensor& a = call.kept[0];
   const Tensor& b = call.kept[1];
   const Tensor& dy = call.dy[0];
@@ -61,7 +61,7 @@ Tensors gradients_of(const Backward& call) {
 
 template <class Operator>
 Pullback gradient(const Operator& /*op*/, const Tensors& inputs, const Tensors& /*outputs*/) {
-  return {{inputs[0], inputs[1]}, gradients_of};
+  return {{inputs[0], inputs[1]}, factor_gradients};
 }
 
 std::string words(const Matmul& op) {

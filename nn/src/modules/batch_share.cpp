@@ -7,7 +7,7 @@
 namespace tarn::nn {
 namespace {
 
-constinit thread_local const BatchShare* innermost = nullptr;
+constinit thread_local const BatchShare* innermost_share = nullptr;
 
 /// In the format that all ranks agree on, whichever one their kernels chose.
 std::vector<TensorType> plain_types(const Tensors& values) {
@@ -19,11 +19,11 @@ std::vector<TensorType> plain_types(const Tensors& values) {
 }  // namespace
 
 BatchShare::BatchShare(Facts given)
-    : facts(std::move(given)), outer_(std::exchange(innermost, this)) {}
+    : facts(std::move(given)), outer_(std::exchange(innermost_share, this)) {}
 
-BatchShare::~BatchShare() { innermost = outer_; }
+BatchShare::~BatchShare() { innermost_share = outer_; }
 
-const BatchShare* BatchShare::current() { return innermost; }
+const BatchShare* BatchShare::current() { return innermost_share; }
 
 Tensors BatchShare::traced_sum(const Tensors& values, const std::vector<TensorType>& types,
                                bool gives_zeros) const {

@@ -9,7 +9,7 @@ namespace tarn::nn {
 namespace {
 
 constinit thread_local CallLog* call_log = nullptr;
-constinit thread_local const Running* innermost = nullptr;
+constinit thread_local const Running* innermost_call = nullptr;
 
 }  // namespace
 
@@ -19,16 +19,17 @@ std::string place_of(const Module& module, const std::string& path) {
 }
 
 CallLog::CallLog()
-    : outer_log_(std::exchange(call_log, this)), outer_call_(std::exchange(innermost, nullptr)) {}
+    : outer_log_(std::exchange(call_log, this)),
+      outer_call_(std::exchange(innermost_call, nullptr)) {}
 
 CallLog::~CallLog() {
   call_log = outer_log_;
-  innermost = outer_call_;
+  innermost_call = outer_call_;
 }
 
 Running::Running(const Module& module)
     : module_(module),
-      caller_(innermost),
+      caller_(innermost_call),
       outermost_(caller_ != nullptr ? caller_->outermost_ : module),
       is_unregistered_(caller_ != nullptr &&
                        (caller_->is_unregistered_ ||
@@ -43,16 +44,16 @@ Running::Running(const Module& module)
                                             .depth = depth_,
                                             .parameters = module.parameter_count()}});
   }
-  innermost = this;
+  innermost_call = this;
 }
 
-Running::~Running() { innermost = caller_; }
+Running::~Running() { innermost_call = caller_; }
 
-bool Running::is_any() { return innermost != nullptr; }
+bool Running::is_any() { return innermost_call != nullptr; }
 
-const Module* Running::innermost_module() { return is_any() ? &innermost->module_ : nullptr; }
+const Module* Running::innermost_module() { return is_any() ? &innermost_call->module_ : nullptr; }
 
-bool Running::is_unregistered() { return is_any() && innermost->is_unregistered_; }
+bool Running::is_unregistered() { return is_any() && innermost_call->is_unregistered_; }
 
 void Running::returns(const Tensor& output) const {
   if (call_log != nullptr) call_log->calls[row_].outputs = {output};

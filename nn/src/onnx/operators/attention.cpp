@@ -9,10 +9,10 @@
 namespace tarn::nn::onnx {
 namespace {
 
-enum Input : std::uint8_t { query, key, value, mask, past_key, past_value, valid_keys };
+enum AttentionInput : std::uint8_t { query, key, value, mask, past_key, past_value, valid_keys };
 
 /// As `[batch, heads, positions, features]`.
-Tensor by_head(const Call& call, Input input) {
+Tensor by_head(const Call& call, AttentionInput input) {
   const Shape& shape = call.shape(input);
   if (shape.rank() == 4) return call[input];
   const int64_t heads = call.integer(input == query ? "q_num_heads" : "kv_num_heads");
@@ -65,7 +65,7 @@ Tensor bias_of(const Call& call, const Tensor& queries, int64_t keys) {
 }
 
 Results attention(const Call& call) {
-  const auto with_past = [&](Input past, Input fresh) {
+  const auto with_past = [&](AttentionInput past, AttentionInput fresh) {
     return call.has(past) ? concat({call[past], by_head(call, fresh)}, 2) : by_head(call, fresh);
   };
   const Tensor queries = by_head(call, query);

@@ -14,7 +14,7 @@
 namespace tarn::nn::onnx {
 namespace {
 
-enum Reduction : std::uint8_t { none, add, mean, mul, max, min };
+enum class Reduction : std::uint8_t { none, add, mean, mul, max, min };
 
 /// The indices, which are the second input, and what must be on the same device as they are.
 Tensor indices_of(const Call& call) { return call.value(1).is_known ? call.known(1) : call[1]; }
@@ -79,10 +79,10 @@ Tensor merged_on_host(const Tensors& inputs, Reduction reduction) {
   const Shape& matrix = inputs[0].shape();
   std::vector<T> data = inputs[0].to_vector<T>();
   const std::vector<T> updates = inputs[1].to_vector<T>();
-  const Instruction merge{reduction == mul   ? Opcode::multiply
-                          : reduction == max ? Opcode::maximum
-                          : reduction == min ? Opcode::minimum
-                                             : Opcode::add,
+  const Instruction merge{reduction == Reduction::mul   ? Opcode::multiply
+                          : reduction == Reduction::max ? Opcode::maximum
+                          : reduction == Reduction::min ? Opcode::minimum
+                                                        : Opcode::add,
                           dtype_of<T>()};
   auto update = updates.begin();
   for (const int64_t number : inputs[2].to_vector<int64_t>()) {
@@ -107,7 +107,7 @@ Tensor scattered(const Call& call, const Shape& matrix, const Tensor& listed) {
   Tensor data = reshaped(call[0], matrix);
   const Tensor updates = reshaped(call[2], {numbers.shape()[0], matrix[1]});
   if (updates.shape().elements() == 0 || matrix[0] == 0) return data;
-  if (reduction == none) {
+  if (reduction == Reduction::none) {
     const auto find = [count = matrix[0]](const Tensors& given) {
       return sources_of(given[0], count);
     };
@@ -121,10 +121,10 @@ Tensor scattered(const Call& call, const Shape& matrix, const Tensor& listed) {
                    : merged_on_host<int64_t>(given, reduction);
   };
   const Tensor total =
-      is_real && reduction <= mean
+      is_real && reduction <= Reduction::mean
           ? data + summed_into_rows(updates, places, matrix[0])
           : on_host("scatter", {data, updates, places}, {matrix, data.dtype()}, merge);
-  if (reduction != mean) return total.to(data.dtype());
+  if (reduction != Reduction::mean) return total.to(data.dtype());
   const Tensor ones = call.constant(Tensor::full({{numbers.shape()[0], 1}, DType::f64}, 1));
   const Tensor means = total / (summed_into_rows(ones, places, matrix[0]) + 1);
   return (is_real ? means : floor(means)).to(data.dtype());
