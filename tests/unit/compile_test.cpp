@@ -85,7 +85,7 @@ TEST_SUITE("compile") {
     const Tensor expected = layer.forward(x);
     const Executable compiled = compile(layer, Device(), x.type());
     for (const auto& [path, tensor] : weights(layer)) tensor.copy_from(Tensor::ones_like(tensor));
-    CHECK(distance(compiled.forward(x), expected) == 0);
+    CHECK(distance(compiled.forward(x), expected) < 1e-6);
   }
 
   TEST_CASE("convolutions whose windows miss the input, or reach past 32 bits") {

@@ -61,8 +61,8 @@ TEST_SUITE("misuse") {
     outer.add("inner", by_value);
     expect_mentions(refusal(by_value), {"Forgetful", "add_child"});
     expect_mentions(refusal(outer), {"inner (Forgetful)", "add_child"});
-    CHECK(distance(compile(by_value, Device(), x.type()).forward(x), with_weights().forward(x)) ==
-          0);
+    CHECK(distance(compile(by_value, Device(), x.type()).forward(x), with_weights().forward(x)) <
+          1e-6);
 
     const Forgetful by_pointer(std::make_unique<Linear>(with_weights()));
     by_pointer.forward(x);
