@@ -26,6 +26,12 @@ int64_t count_parts(const Task& task, const Variant& variant, const Gpu& gpu) {
   return std::min(length, std::max({to_fit, to_keep_sums_short, to_fill_gpu}));
 }
 
+/// A walk that reads its cells in place relies on the cache, and an early start can cost it a
+/// tenth.
+bool starts_early(const Design& design, const Gpu& gpu) {
+  return gpu.architecture >= 90 && (design.method != Method::walk || design.is_staged());
+}
+
 class Runner {
  public:
   Runner(const Task& task, const Variant& variant, const Gpu& gpu)
@@ -94,7 +100,7 @@ Launch::Launch(const Task& task, const Variant& variant, const Gpu& gpu)
   }
   grid = {checked_mul(blocks.boxes(task.planes()), call.parts),
           static_cast<int>(blocks.workers.threads), static_cast<int>(blocks.shared.bytes),
-          gpu.architecture >= 90};
+          starts_early(variant.design, gpu)};
   if (call.parts > 1)
     scratch_bytes =
         grid.blocks * product(blocks.workers.tiles) * middle_bytes(task, variant.design);
