@@ -41,6 +41,7 @@ constexpr bool takes_minima = TARN_TAKES_MINIMA;
 #if HWY_TARGET == HWY_SCALAR
 constexpr auto apply = nullptr;
 #else
+#include "backends/simd/vector/one_window.hpp"
 #include "backends/simd/vector/stencil.hpp"
 
 #include "backends/simd/vector/chunks.hpp"

@@ -247,6 +247,18 @@ bool has_empty_window(const Side& side) {
   return std::ranges::count(side.targets, 0, &Stencil::Target::tap_count) > 0;
 }
 
+/// Smaller windows do not make up for the second pass.
+bool gains_from_column_sums(const Stencil& stencil, const Task& task) {
+  const Line& width = task.lines[width_dim];
+  const auto columns = static_cast<double>(width.most_taps());
+  const int64_t bytes = width.most_taps() * stencil.channels * size_of(stencil.kernels->real);
+  const bool is_dense =
+      width.dilation() == 1 && (width.axis.adaptive || width.axis.stride <= width.most_taps());
+  return width.flow == Line::forward && is_dense && !has_empty_window(stencil.columns) &&
+         bytes <= Stencil::column_bytes && task.taps() >= std::max(16.0, 3 * columns) &&
+         columns >= 3;
+}
+
 }  // namespace
 
 std::optional<Stencil> stencil_for(const Task& given, Targets targets) {
@@ -276,6 +288,7 @@ std::optional<Stencil> stencil_for(const Task& given, Targets targets) {
   if (for_channels.lanes == 1 && (source_row == 1 || !choose_chunks(stencil))) return std::nullopt;
   if (work_of(stencil) > work_otherwise(stencil)) return std::nullopt;
   add_tables(stencil);
+  stencil.sums_columns_first = gains_from_column_sums(stencil, task);
 
   const int64_t width =
       stencil.chunks.empty() ? std::ssize(stencil.columns.targets) : std::ssize(stencil.chunks);

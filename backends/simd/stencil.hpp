@@ -54,6 +54,9 @@ struct Stencil {
     std::int32_t table;
   };
 
+  /// The most sums of columns that a thread holds, on its stack.
+  static constexpr int64_t column_bytes = 32 << 10;
+
   void run(const Cells& from, const Cells& to) const;
 
   /// From this one on, the chunks of `tiles` could store past their end or load past the tensor's.
@@ -77,6 +80,8 @@ struct Stencil {
   int64_t target_row;
   Side rows{};
   Side columns{};
+  /// For large windows. Memory is then read in a few long runs, and neighbours share their columns.
+  bool sums_columns_first = false;
 
   /// Empty if the channels fill a vector.
   std::vector<Chunk> chunks{};

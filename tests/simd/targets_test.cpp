@@ -169,6 +169,23 @@ TEST_CASE("every design agrees with the reference across tiles and threads") {
   check_geometries(stencil_geometries, devices());
 }
 
+TEST_CASE("windows that share their columns' sums agree with the reference") {
+  // Long rows take several rounds of sums, and the widest channels a round for each window.
+  const std::vector<std::pair<Shape, Windows>> cases{
+      {{1, 67, 14, 400}, {5, 3, 2}},   {{1, 1600, 8, 17}, {5, 3}},
+      {{1, 9, 13, 3001}, {6, 6}},      {{2, 40, 9, 260}, {4, 3, 5}},
+      {{1, 130, 21, 23}, {.bins = 4}}, {{1, 24, 7, 9, 300}, {3, 2, 1}}};
+  for (const Device& device : devices()) {
+    for (const auto& [shape, windows] : cases) {
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        Pool op = pool_of(PoolKind::average, shape, last, windows);
+        op.x.dtype = dtype;
+        testing::expect_ok(conformance::check_pool(device, op, testing::sweep().seed));
+      }
+    }
+  }
+}
+
 TEST_CASE("a gradient that is too large for the cache agrees with the reference") {
   for (std::uint64_t seed = 0; seed < 4; ++seed) {
     const Shape shape{1, 48, 292, 290};
