@@ -21,6 +21,10 @@ bool sums_winners(const Task& task) {
   return task.merge == Merge::argmax && task.lines[width_dim].flow == Line::backward;
 }
 
+bool has_avx512(const Stencil& stencil) {
+  return stencil.kernels->lanes * size_of(stencil.kernels->real) == 64;
+}
+
 /// A result shares the cache with its sources, and then with a result at least as large.
 bool outgrows_cache(const Task& task, DType real) {
   const int64_t targets = product(task.targets());
@@ -184,7 +188,7 @@ double work_of(const Stencil& stencil) {
   constexpr double storing = 6;
   const auto vectors = static_cast<double>(stencil.chunk_vectors);
   // Only AVX-512 picks from two vectors in one instruction.
-  const double picking = (vectors == 1 || lanes * size_of(stencil.kernels->real) == 64 ? 1 : 3) *
+  const double picking = (vectors == 1 || has_avx512(stencil) ? 1 : 3) *
                          (stencil.sums_winners ? 2 : 1);
   const double across = static_cast<double>(stencil.chunk_taps) * (picking + merging);
   return static_cast<double>(stencil.chunks.size()) *
@@ -247,16 +251,20 @@ bool has_empty_window(const Side& side) {
   return std::ranges::count(side.targets, 0, &Stencil::Target::tap_count) > 0;
 }
 
-/// Smaller windows do not make up for the second pass.
+/// Small windows do not make up for the second pass. AVX-512 keeps up with memory in one, unless
+/// the cells that neighbours share have left the first-level cache.
 bool gains_from_column_sums(const Stencil& stencil, const Task& task) {
   const Line& width = task.lines[width_dim];
-  const auto columns = static_cast<double>(width.most_taps());
-  const int64_t bytes = width.most_taps() * stencil.channels * size_of(stencil.kernels->real);
-  const bool is_dense =
-      width.dilation() == 1 && (width.axis.adaptive || width.axis.stride <= width.most_taps());
-  return width.flow == Line::forward && is_dense && !has_empty_window(stencil.columns) &&
-         bytes <= Stencil::column_bytes && task.taps() >= std::max(16.0, 3 * columns) &&
-         columns >= 3;
+  const int64_t columns = width.most_taps();
+  const auto window = static_cast<int64_t>(task.taps());
+  const int64_t cell_bytes = stencil.channels * size_of(stencil.kernels->real);
+  const bool is_dense = width.flow == Line::forward && width.dilation() == 1 &&
+                        (width.axis.adaptive || width.axis.stride <= columns) &&
+                        !has_empty_window(stencil.columns);
+  const bool is_large = window >= 16 && columns >= 3 && window >= 3 * columns;
+  const bool rereads_far = width.overlap() > 1.2 && window * cell_bytes >= 24 << 10;
+  return is_dense && is_large && columns * cell_bytes <= Stencil::column_bytes &&
+         (rereads_far || !has_avx512(stencil));
 }
 
 }  // namespace
