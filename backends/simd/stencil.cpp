@@ -188,8 +188,8 @@ double work_of(const Stencil& stencil) {
   constexpr double storing = 6;
   const auto vectors = static_cast<double>(stencil.chunk_vectors);
   // Only AVX-512 picks from two vectors in one instruction.
-  const double picking = (vectors == 1 || has_avx512(stencil) ? 1 : 3) *
-                         (stencil.sums_winners ? 2 : 1);
+  const double picking =
+      (vectors == 1 || has_avx512(stencil) ? 1 : 6) * (stencil.sums_winners ? 2 : 1);
   const double across = static_cast<double>(stencil.chunk_taps) * (picking + merging);
   return static_cast<double>(stencil.chunks.size()) *
          (is_ordered ? row_taps * (vectors + across) + rows * storing
@@ -201,7 +201,12 @@ double work_otherwise(const Stencil& stencil) {
   const auto sources = static_cast<double>(stencil.source_plane);
   const auto targets = static_cast<double>(std::ssize(stencil.rows.targets) * stencil.target_row);
   const bool picks = !stencil.chunks.empty();
-  if (stencil.sums_winners) return picks ? 6 * sources + targets / 2 : 3 * sources + targets / 2;
+  // Narrower vectors pick so slowly that they lose on winners, and on the gradients of small
+  // planes.
+  const bool picks_slowly = picks && !has_avx512(stencil);
+  if (picks_slowly && stencil.merge == Merge::argmax) return 0;
+  if (picks_slowly && stencil.sums_winners && targets <= 4096) return 6 * sources;
+  if (stencil.sums_winners) return (picks ? 6 : 3) * sources + targets / 2;
   const double each = stencil.merge == Merge::argmax ? (picks ? 36 : 30)
                       : stencil.merge == Merge::max  ? (picks ? 18 : 10)
                                                      : (picks ? 12 : 6);
@@ -244,6 +249,11 @@ Task with_width_as_channels(Task task) {
   if (!width.is_identity() || task.index_pitches != Extents{}) return task;
   task.lines[inner_dim] = Line{Axis::idle(width.sources() * task.lines[inner_dim].sources())};
   width.axis = {};
+  // The height takes its place, since windows that are alike have a loop of their own along it.
+  if (task.lines[2].period() == 1) {
+    std::rotate(&task.lines[1], &task.lines[width_dim], &task.lines[inner_dim]);
+    std::rotate(&task.weights[1], &task.weights[width_dim], &task.weights[inner_dim]);
+  }
   return task;
 }
 
