@@ -89,25 +89,29 @@ void slide(Pass pass) {
   slide_lines<Op<Floats>, T, 1, true>(pass);
 }
 
-/// The processor fetches two distant streams best, and by itself. But winners need their order.
+/// The processor fetches a few distant streams best, and by itself. But winners need their order.
 template <class Op>
 constexpr bool keeps_order = std::is_same_v<Op, ArgMax<Floats>>;
+template <class Op>
+constexpr int64_t streams = HWY_TARGET == HWY_AVX2 && !keeps_order<Op> ? 4 : 2;
 
-/// Merges taps `early` and `late` of each vector of a run into `partials`, or just one of them.
-template <class Op, class T, bool Both>
-HWY_INLINE void stream_taps(const Pass& pass, int64_t from, int64_t early, int64_t late,
+/// Merges `Count` taps, `gap` apart, of each vector of a run into `partials`.
+template <class Op, class T, int64_t Count>
+HWY_INLINE void stream_taps(const Pass& pass, int64_t from, int64_t first, int64_t gap,
                             typename Op::Partial* partials) {
+  // Two streams of a maximum wait for their own loads, so the processor cannot run ahead.
+  constexpr bool fetches = streams<Op> == 2 && !std::is_same_v<Op, Sum<Floats>>;
   const int64_t last = pass.run - lanes;
   const auto cell = [&](int64_t t, int64_t channel) HWY_ATTR {
     const int64_t at = from + t * pass.dilation * pass.from_pitch + channel;
-    // The loads of a maximum wait for those before them, so the processor cannot run ahead.
-    if (!std::is_same_v<Op, Sum<Floats>>)
-      fetch_ahead<1>(static_cast<const Stored<T>*>(pass.from.values.data), at);
+    if (fetches) fetch_ahead<1>(static_cast<const Stored<T>*>(pass.from.values.data), at);
     return tap<Op, T>(pass.from, at, static_cast<std::uint32_t>(t * pass.weight));
   };
   const auto merge_at = [&](int64_t channel) HWY_ATTR {
-    const auto first = cell(early, channel);
-    *partials = Op::merge(*partials, Both ? Op::merge(first, cell(late, channel)) : first);
+    auto merged = cell(first, channel);
+    HWY_UNROLL(4)
+    for (int64_t i = 1; i < Count; ++i) merged = Op::merge(merged, cell(first + i * gap, channel));
+    *partials = Op::merge(*partials, merged);
     ++partials;
   };
   for (int64_t channel = 0; channel < last; channel += lanes) merge_at(channel);
@@ -138,13 +142,14 @@ HWY_INLINE void stream_window(const Pass& pass, const Segment& segment, int64_t 
     }
   };
 
-  const int64_t rounds = segment.taps / 2;
+  const int64_t rounds = segment.taps / streams<Op>;
   for (int64_t round = 0; round < rounds; ++round) {
-    stream_taps<Short, T, true>(pass, from, keeps_order<Op> ? 2 * round : round,
-                                keeps_order<Op> ? 2 * round + 1 : rounds + round, partials);
+    stream_taps<Short, T, streams<Op>>(pass, from, keeps_order<Op> ? streams<Op> * round : round,
+                                       keeps_order<Op> ? 1 : rounds, partials);
     if (round % rounds_at_once == rounds_at_once - 1) settle();
   }
-  if (segment.taps % 2 == 1) stream_taps<Short, T, false>(pass, from, 2 * rounds, 0, partials);
+  for (int64_t rest = streams<Op> * rounds; rest < segment.taps; ++rest)
+    stream_taps<Short, T, 1>(pass, from, rest, 0, partials);
   settle();
   for (int64_t i = 0; i < vectors; ++i) {
     Op::template finish<1>(

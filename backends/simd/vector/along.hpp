@@ -11,6 +11,12 @@ HWY_INLINE Real load_one(const T* from) {
   return hn::GetLane(load(OneLane(), from));
 }
 
+template <class Op, class T>
+HWY_INLINE Vector merge_four(const T* cells) {
+  const auto vector = [&](int64_t i) HWY_ATTR { return load(Floats(), cells + i * lanes); };
+  return Op::merge(Op::merge(vector(0), vector(1)), Op::merge(vector(2), vector(3)));
+}
+
 /// Merges `count` cells, at least a vector of them, into one vector, in no particular order.
 template <class Op, class T>
 HWY_INLINE Vector merge_cells(const T* cells, int64_t count) {
@@ -18,11 +24,8 @@ HWY_INLINE Vector merge_cells(const T* cells, int64_t count) {
   Vector all = Op::empty();
   int64_t at = 0;
   for (; at + 4 * lanes <= whole; at += 4 * lanes) {
-    const T* next = cells + at;
     fetch_ahead<4>(cells, at, far_ahead);
-    all = Op::merge(all, Op::merge(Op::merge(load(Floats(), next), load(Floats(), next + lanes)),
-                                   Op::merge(load(Floats(), next + 2 * lanes),
-                                             load(Floats(), next + 3 * lanes))));
+    all = Op::merge(all, merge_four<Op>(cells + at));
   }
   fetch_ahead<4>(cells, at, far_ahead);
   for (; at < whole; at += lanes) all = Op::merge(all, load(Floats(), cells + at));
@@ -42,11 +45,36 @@ HWY_INLINE Real block_sum(const T* cells, int64_t count) {
   return hn::GetLane(hn::SumOfLanes(Floats(), merge_cells<Sum<Floats>>(cells, count)));
 }
 
+/// Processors without AVX-512 fetch four distant streams faster than one, and best by themselves.
+/// A quarter is a whole number of steps.
+constexpr int64_t quarter_step = 4 * lanes;
+
+template <class T>
+HWY_NOINLINE double sum_in_quarters(const T* cells, int64_t quarter) {
+  double sum = 0;
+  for (int64_t block = 0; block < quarter; block += block_cells / 4) {
+    Vector sums = hn::Zero(Floats());
+    const int64_t end = std::min(block + block_cells / 4, quarter);
+    for (int64_t at = block; at < end; at += quarter_step) {
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < 4; ++i)
+        sums = hn::Add(sums, merge_four<Sum<Floats>>(cells + i * quarter + at));
+    }
+    sum += hn::GetLane(hn::SumOfLanes(Floats(), sums));
+  }
+  return sum;
+}
+
 template <class T>
 HWY_INLINE Real sum_of(const T* cells, int64_t count) {
   if (count >= lanes && count <= block_cells) return block_sum(cells, count);
   double sum = 0;
-  for (int64_t at = 0, size = 0; at < count; at += size) {
+  int64_t at = 0;
+  if (HWY_TARGET == HWY_AVX2 && count > 8 * block_cells) {
+    at = (count - lanes) / (4 * quarter_step) * (4 * quarter_step);
+    sum = sum_in_quarters(cells, at / 4);
+  }
+  for (int64_t size = 0; at < count; at += size) {
     size = count < lanes ? 1 : next_block(count - at);
     sum += count < lanes ? load_one(cells + at) : block_sum(cells + at, size);
   }
