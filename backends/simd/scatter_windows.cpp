@@ -1,6 +1,13 @@
 #include "backends/simd/scatter_windows.hpp"
 
 namespace tarn::simd {
+namespace {
+
+void copy_moved(const int64_t* from, int64_t count, int64_t distance, int64_t* to) {
+  std::transform(from, from + count, to, [=](int64_t origin) { return origin + distance; });
+}
+
+}  // namespace
 
 WindowTable::WindowTable(const Scatter& plan, std::byte* scratch)
     : plan_(plan),
@@ -15,6 +22,7 @@ void WindowTable::move_to(Range outputs) {
   if (same(outputs, outputs_)) return;
   outputs_ = outputs;
   reach_ = 0;
+  whole_row_.reset();
   const auto& [depth, height, width] = plan_.pool.pooling.axes;
   const int64_t first_row = outputs.begin / width.output;
   const int64_t slice = first_row / height.output;
@@ -62,17 +70,27 @@ void WindowTable::list_row(Row row, Range columns, int64_t first) {
                         {deep.count, high.count, wide.count}};
     }
   };
-  const Range interior = clamped(interiors_[2], columns);
-  if (is_empty || extents_ != nullptr || length(interior) == 0) return list(columns);
+  if (is_empty || extents_ != nullptr) return list(columns);
+
+  // A row's origins are those of any other, moved.
+  if (whole_row_) {
+    const int64_t* model = origins_ + (whole_row_->first + columns.begin) * copies;
+    return copy_moved(model, length(columns) * copies, (row_start - whole_row_->start) * pitch,
+                      origins_ + first * copies);
+  }
+  if (length(columns) == plan_.pool.pooling.axes[2].output) whole_row_ = {first, row_start};
 
   // In the interior, each origin is a stride past that of the window before.
+  const Range interior = clamped(interiors_[2], columns);
+  if (length(interior) == 0) return list(columns);
   list({columns.begin, interior.begin + 1});
   list({interior.end, columns.end});
   int64_t* origins = origins_ + (first + interior.begin - columns.begin) * copies;
   const int64_t step = plan_.pool.pooling.axes[2].stride * pitch;
-  for (int64_t copy = 0; copy < copies; ++copy) {
-    int64_t origin = origins[copy];
-    for (int64_t i = 1; i < length(interior); ++i) origins[i * copies + copy] = origin += step;
+  // Doubling what is known makes loops that the compiler vectorises.
+  for (int64_t known = 1; known < length(interior); known *= 2) {
+    const int64_t count = std::min(known, length(interior) - known) * copies;
+    copy_moved(origins, count, known * step, origins + known * copies);
   }
 }
 

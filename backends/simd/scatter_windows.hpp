@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 
 #include "backends/simd/scatter.hpp"
 
@@ -32,6 +33,12 @@ class WindowTable {
     int64_t height;
   };
 
+  /// A row's position in the table, and the first cell of its windows' first row.
+  struct Listed {
+    int64_t first;
+    int64_t start;
+  };
+
   Window window(int axis, int64_t output) const;
   /// Lists some `columns` of a row of outputs, from position `first` of the table on.
   void list_row(Row row, Range columns, int64_t first);
@@ -43,6 +50,7 @@ class WindowTable {
   std::array<Range, 3> interiors_{};
   Range outputs_{};
   int64_t reach_ = 0;
+  std::optional<Listed> whole_row_;
 };
 
 }  // namespace tarn::simd
