@@ -201,11 +201,6 @@ double work_otherwise(const Stencil& stencil) {
   const auto sources = static_cast<double>(stencil.source_plane);
   const auto targets = static_cast<double>(std::ssize(stencil.rows.targets) * stencil.target_row);
   const bool picks = !stencil.chunks.empty();
-  // Narrower vectors pick so slowly that they lose on winners, and on the gradients of small
-  // planes.
-  const bool picks_slowly = picks && !has_avx512(stencil);
-  if (picks_slowly && stencil.merge == Merge::argmax) return 0;
-  if (picks_slowly && stencil.sums_winners && targets <= 4096) return 6 * sources;
   if (stencil.sums_winners) return (picks ? 6 : 3) * sources + targets / 2;
   const double each = stencil.merge == Merge::argmax ? (picks ? 36 : 30)
                       : stencil.merge == Merge::max  ? (picks ? 18 : 10)
@@ -213,6 +208,19 @@ double work_otherwise(const Stencil& stencil) {
   // Transposing gains less from wide vectors than picking does.
   const auto lanes = static_cast<double>(stencil.kernels->lanes);
   return each * (sources + targets) / (picks ? (lanes + 16) / 2 : lanes);
+}
+
+/// Without AVX-512, picking lanes is so slow that jobs and scatters win in these cases.
+bool picks_too_slowly(const Stencil& stencil) {
+  if (stencil.chunks.empty() || has_avx512(stencil)) return false;
+  if (stencil.sums_winners) {
+    // A scatter lists the windows of a small plane only once.
+    const bool is_small = std::ssize(stencil.rows.targets) * stencil.target_row <= 4096;
+    return is_small && work_of(stencil) > 6 * static_cast<double>(stencil.source_plane);
+  }
+  const auto& columns = stencil.columns.targets;
+  const bool halves_long_rows = columns.size() > 64 && columns[columns.size() / 2].step == 2;
+  return stencil.merge == Merge::argmax || halves_long_rows;
 }
 
 /// With chunks of one vector or of two, whichever is less work.
@@ -304,7 +312,7 @@ std::optional<Stencil> stencil_for(const Task& given, Targets targets) {
     return std::nullopt;
   // A job fills a row that has one source with plain stores.
   if (for_channels.lanes == 1 && (source_row == 1 || !choose_chunks(stencil))) return std::nullopt;
-  if (work_of(stencil) > work_otherwise(stencil)) return std::nullopt;
+  if (work_of(stencil) > work_otherwise(stencil) || picks_too_slowly(stencil)) return std::nullopt;
   add_tables(stencil);
   stencil.sums_columns_first = gains_from_column_sums(stencil, task);
 
