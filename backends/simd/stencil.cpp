@@ -3,6 +3,8 @@
 #include <cmath>
 #include <map>
 
+#include "backends/simd/job.hpp"
+
 namespace tarn::simd {
 namespace {
 
@@ -189,7 +191,7 @@ double work_of(const Stencil& stencil) {
   const auto vectors = static_cast<double>(stencil.chunk_vectors);
   // Only AVX-512 picks from two vectors in one instruction.
   const double picking =
-      (vectors == 1 || has_avx512(stencil) ? 1 : 6) * (stencil.sums_winners ? 2 : 1);
+      (vectors == 1 || has_avx512(stencil) ? 1 : 3) * (stencil.sums_winners ? 2 : 1);
   const double across = static_cast<double>(stencil.chunk_taps) * (picking + merging);
   return static_cast<double>(stencil.chunks.size()) *
          (is_ordered ? row_taps * (vectors + across) + rows * storing
@@ -211,16 +213,17 @@ double work_otherwise(const Stencil& stencil) {
 }
 
 /// Without AVX-512, picking lanes is so slow that jobs and scatters win in these cases.
-bool picks_too_slowly(const Stencil& stencil) {
+bool picks_too_slowly(const Stencil& stencil, const Task& task, Targets targets) {
   if (stencil.chunks.empty() || has_avx512(stencil)) return false;
   if (stencil.sums_winners) {
     // A scatter lists the windows of a small plane only once.
     const bool is_small = std::ssize(stencil.rows.targets) * stencil.target_row <= 4096;
     return is_small && work_of(stencil) > 6 * static_cast<double>(stencil.source_plane);
   }
-  const auto& columns = stencil.columns.targets;
-  const bool halves_long_rows = columns.size() > 64 && columns[columns.size() / 2].step == 2;
-  return stencil.merge == Merge::argmax || halves_long_rows;
+  const std::optional<Jobs> jobs = Jobs::of(task, targets);
+  const std::string rival = jobs ? jobs->name() : "";
+  if (stencil.merge != Merge::argmax) return rival == "shifted" && stencil.target_row > 64;
+  return rival == "shifted" || (rival == "rows" && stencil.chunk_taps > 3);
 }
 
 /// With chunks of one vector or of two, whichever is less work.
@@ -312,7 +315,8 @@ std::optional<Stencil> stencil_for(const Task& given, Targets targets) {
     return std::nullopt;
   // A job fills a row that has one source with plain stores.
   if (for_channels.lanes == 1 && (source_row == 1 || !choose_chunks(stencil))) return std::nullopt;
-  if (work_of(stencil) > work_otherwise(stencil) || picks_too_slowly(stencil)) return std::nullopt;
+  if (work_of(stencil) > work_otherwise(stencil) || picks_too_slowly(stencil, task, targets))
+    return std::nullopt;
   add_tables(stencil);
   stencil.sums_columns_first = gains_from_column_sums(stencil, task);
 

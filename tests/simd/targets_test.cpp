@@ -118,7 +118,7 @@ const std::vector<Geometry> stencil_geometries{
     {"stencil_in_chunks", {7, 301, 7, 7}, first, {2, 2, 1}},
     {"stencil_in_chunks", {1, 2, 11, 45, 70}, first, {2, 2}},
     {"stencil_in_chunks", {1, 3, 190, 201}, last, {2, 2, 1}},
-    {"stencil_in_chunks", {1, 3, 20000}, first, {3, 3}},
+    {"stencil_in_chunks", {1, 3, 20000}, first, {2, 2}},
 };
 
 void check_geometries(const std::vector<Geometry>& all, const std::vector<Device>& each_set) {
