@@ -68,8 +68,7 @@ struct Stencil {
   bool sums_winners;
   /// For a window that would make too long a chain of additions.
   bool sums_rows_apart;
-  /// Whether the targets would leave the cache unread, so that writing through it only costs a
-  /// read.
+  /// Whether the targets would leave the cache unread, so that they had better bypass it.
   bool outgrows_cache;
   /// Whether the columns repeat only every few.
   bool has_phases;

@@ -26,8 +26,7 @@ int64_t count_parts(const Task& task, const Variant& variant, const Gpu& gpu) {
   return std::min(length, std::max({to_fit, to_keep_sums_short, to_fill_gpu}));
 }
 
-/// A walk that reads its cells in place relies on the cache, and an early start can cost it a
-/// tenth.
+/// A walk that reads its cells in place can lose a tenth of its speed by starting early.
 bool starts_early(const Design& design, const Gpu& gpu) {
   return gpu.architecture >= 90 && (design.method != Method::walk || design.is_staged());
 }

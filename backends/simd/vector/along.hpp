@@ -45,10 +45,10 @@ HWY_INLINE Real block_sum(const T* cells, int64_t count) {
   return hn::GetLane(hn::SumOfLanes(Floats(), merge_cells<Sum<Floats>>(cells, count)));
 }
 
-/// Processors without AVX-512 fetch four distant streams faster than one, and best by themselves.
-/// A quarter is a whole number of steps.
 constexpr int64_t quarter_step = 4 * lanes;
 
+/// Zen 3 fetches four distant streams faster than one, and best by itself. A quarter is a whole
+/// number of steps.
 template <class T>
 HWY_NOINLINE double sum_in_quarters(const T* cells, int64_t quarter) {
   double sum = 0;
