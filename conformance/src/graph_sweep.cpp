@@ -10,7 +10,7 @@
 namespace tarn::conformance {
 namespace {
 
-constexpr int64_t most_elements = 40'000;
+constexpr int64_t most_graph_elements = 40'000;
 
 /// `x`, cut down until it broadcasts to `shape`.
 Tensor fitted(Tensor x, const Shape& shape) {
@@ -21,7 +21,7 @@ Tensor fitted(Tensor x, const Shape& shape) {
 
 Tensor rearranged(const Tensor& x, const Tensor& other, int axis, Dice& dice) {
   const int64_t length = x.shape()[axis];
-  switch (dice.between(0, x.shape().elements() < most_elements ? 8 : 5)) {
+  switch (dice.between(0, x.shape().elements() < most_graph_elements ? 8 : 5)) {
     case 0: return x.transpose(axis, (axis + 1) % 4);
     case 1: return x.flip(axis);
     case 2: return x.slice(axis, length / 3, length, dice.between(1, 2));

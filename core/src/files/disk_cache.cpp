@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* extension = ".tarn-cache";
+constexpr const char* entry_extension = ".tarn-cache";
 constexpr std::size_t digest_size = 16;
 
 std::string digest(std::string_view bytes) {
@@ -36,7 +36,7 @@ fs::path users_folder() {
 DiskCache DiskCache::of_user() { return {users_folder(), std::uintmax_t{256} << 20}; }
 
 fs::path DiskCache::path_of(const std::string& key) const {
-  return folder_ / (digest(key) + extension);
+  return folder_ / (digest(key) + entry_extension);
 }
 
 std::optional<std::string> DiskCache::find(const std::string& key) const try {
@@ -68,7 +68,7 @@ void DiskCache::drop_least_used() const {
     std::error_code gone;
     const std::uintmax_t size = file.file_size(gone);
     // A small file still takes a block.
-    if (!gone && file.path().extension() == extension)
+    if (!gone && file.path().extension() == entry_extension)
       entries.emplace_back(file.last_write_time(gone), std::max<std::uintmax_t>(size, 4096),
                            file.path());
   }
