@@ -70,7 +70,7 @@ TEST_CASE("no window whose neighbours overlap much is left to a loop over all it
 
 TEST_CASE("a widely dilated window takes no scratch") {
   const cuda::Gpu gpu = testing::imagined_gpu(90);
-  for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+  for (const MemoryFormat format : testing::formats) {
     const Task task(testing::pool(PoolKind::max, testing::window(3, 1, 16),
                                   {{2, 21, 128, 128, 128}, DType::f32, format}));
     CHECK(Launch(task, variant_of(task, gpu, true), gpu).scratch_bytes == 0);

@@ -21,7 +21,7 @@ TEST_CASE("no convolution lands on a reference kernel" * doctest::test_suite("co
                                      .before = kernel / 2,
                                      .after = kernel / 2});
     std::string kernels;
-    for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+    for (const MemoryFormat format : formats) {
       const Convolution eager{1, in, out, groups, 2, {Axis{}, axis, axis}, DType::f32, format};
       if (const auto answer = device().try_plan(eager); std::holds_alternative<Plan>(answer))
         kernels += std::get<Plan>(answer).kernel() + " ";

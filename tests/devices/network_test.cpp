@@ -50,8 +50,7 @@ TEST_SUITE("networks") {
          {std::pair(DType::f32, 5e-5), std::pair(DType::f16, 2e-2), std::pair(DType::bf16, 1e-1)}) {
       // Alone, oneDNN pools f32 only.
       if (device().name() == "onednn" && dtype != DType::f32) continue;
-      for (const MemoryFormat format :
-           {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+      for (const MemoryFormat format : formats) {
         const Network network;
         const nn::Executable compiled =
             nn::compile(network.model, device(), {network.shape, dtype, format});

@@ -167,7 +167,7 @@ TEST_SUITE("graphs") {
     nn::AnyModule model = nn::ModelFile::from_json(R"({"type": "Concat", "branches": [
       {"type": "Sigmoid"}, {"type": "ReLU"}, {"type": "Tanh"}]})")
                               .model;
-    for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+    for (const MemoryFormat format : formats) {
       const Tensor x = Tensor::random({2, 8, 6, 6}, device()).to(format);
       const nn::Executable compiled = nn::compile(*model, device(), x.type());
       CHECK(compiled.steps().size() == 3);

@@ -38,8 +38,7 @@ TEST_SUITE("pooling") {
     const nn::AvgPool2dConfig average{.kernel_size = 3, .strides = 1, .padding = 1};
     for (const Shape& shape : {Shape{150'001, 1, 2, 2}, Shape{1, 150'001, 2, 2},
                                Shape{1, 2, 150'001, 2}, Shape{1, 2, 2, 150'001}}) {
-      for (const MemoryFormat format :
-           {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+      for (const MemoryFormat format : formats) {
         report += conformance::check_pool(
             device(), {max.resolve(shape), {shape, DType::f32, format}, Winners::saved}, shape[1]);
         report += conformance::check_pool(
@@ -72,7 +71,7 @@ TEST_SUITE("huge") {
     const std::vector<nn::AnyModule> layers{
         nn::MaxPool2dConfig{.kernel_size = 3, .strides = 2, .padding = 1}.init(),
         nn::AvgPool2dConfig{.kernel_size = 2}.init()};
-    for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+    for (const MemoryFormat format : formats) {
       const Tensor x = with_random_end({{33'000, 16, 64, 64}, DType::f16, format}, 0, 2);
       const Range end{32'998, 33'000};
       for (const nn::AnyModule& layer : layers) {

@@ -59,7 +59,7 @@ bool holds_in_child(const std::function<bool()>& work) {
 
 TEST_SUITE("threads") {
   TEST_CASE("a model is right on any team, wherever it was compiled") {
-    for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+    for (const MemoryFormat format : formats) {
       for (const int64_t channels : {24, 64}) {
         const ThreadedNetwork network(format, channels);
         const nn::Executable outside = network.compiled();

@@ -26,7 +26,7 @@ class Lambda final : public Module {
 };
 
 void expect_agreement(const Module& module, const Shape& shape) {
-  for (const MemoryFormat format : {MemoryFormat::channels_first, MemoryFormat::channels_last}) {
+  for (const MemoryFormat format : formats) {
     const Tensor x = Tensor::random(shape).to(format);
     const Tensor before = x.clone();
     const Tensor y = compile(module, Device(), x.type()).forward(x);
