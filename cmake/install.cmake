@@ -6,15 +6,20 @@ get_target_property(tarn_private_files tarn private_files)
 list(TRANSFORM tarn_private_files REPLACE "^(.+)$" [["\1"]])
 list(JOIN tarn_private_files " " tarn_private_files)
 
-set_target_properties(tarn tarn_conformance PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-  INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+# CMake pads a search path that it must rewrite on installing. The empty entries would make a program
+# in the build folder load libraries from the current folder. So one path serves in both places.
+set(search_path BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON INSTALL_RPATH $ORIGIN
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+set_target_properties(tarn tarn_conformance PROPERTIES ${search_path}
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 install(TARGETS tarn tarn_conformance EXPORT tarn-targets)
 install(EXPORT tarn-targets NAMESPACE tarn:: DESTINATION ${package_folder})
 
 if(TARN_BUILD_CLI)
   file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(tarn_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib} INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(tarn_cli PROPERTIES ${search_path})
+  set_property(TARGET tarn_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
   install(TARGETS tarn_cli)
 endif()
 

@@ -27,6 +27,11 @@ TEST_SUITE("cli") {
     expect_mentions(tarn("summary pool.json --input-shape 1,,3", 2), {"not a shape"});
   }
 
+  TEST_CASE_FIXTURE(Shell, "the command loads no library from the current folder") {
+    write("libm.so.6", "not a library");
+    expect_mentions(tarn("backends"), {"reference"});
+  }
+
   TEST_CASE_FIXTURE(Shell, "the shipped schema and layer reference are current") {
     CHECK_MESSAGE(tarn("schema") == contents("configs/schema.json"),
                   "run: tarn schema > configs/schema.json");
