@@ -48,7 +48,7 @@ JOBS = (
     Job(
         "Patched step, H200, bf16, batch 256",
         "eager PyTorch",
-        listed("Patched models on the GPU", "of the step at batch 256", "on a quicker host"),
+        listed("Patched models on the GPU", "of the step at batch 256", "on slow hosts"),
     ),
     Job(
         "Patched step, H200, bf16, batch 8",
