@@ -18,6 +18,8 @@ endforeach()
 if(TARN_WITH_CUDNN)
   target_sources(tarn-cuda-tests PRIVATE cudnn_test.cpp)
   tarn_test(cuda.cudnn cuda cuda --test-suite=cudnn)
+  # It takes all the GPU's memory.
+  set_property(TEST cuda.cudnn PROPERTY RUN_SERIAL ON)
   foreach(process first second)
     tarn_test(cuda.${process}-process cuda cuda --test-suite=second-process)
   endforeach()
