@@ -38,7 +38,11 @@ class Job(NamedTuple):
 
 JOBS = (
     Job("Training, H200, bf16", "torch.compile", listed("Training on the GPU", "speed-up")),
-    Job("Training, 2 Zen 5 cores, f32", "eager PyTorch", listed("Training on the CPU", "speed-up")),
+    Job(
+        "Training, 2 Zen 5 or Zen 3 cores, f32",
+        "eager PyTorch",
+        listed("Training on the CPU", "speed-up", "Zen 3 speed-up"),
+    ),
     Job("Inference, H200, f16", "torch.compile", listed("Inference on the GPU", "speed-up")),
     Job(
         "ONNX models, 2 Zen 5 cores, f32",
