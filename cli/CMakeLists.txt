@@ -1,3 +1,5 @@
+find_package(ZLIB REQUIRED)
+
 # The Python package has the command too.
 add_library(tarn_commands STATIC
   command_line.cpp input_types.cpp inspect.cpp load_model.cpp run.cpp run_files.cpp
@@ -16,7 +18,8 @@ add_library(tarn_commands STATIC
   train/train.cpp)
 target_include_directories(tarn_commands PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(tarn_commands PRIVATE TARN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tarn_commands PUBLIC tarn fmt::fmt PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(tarn_commands PUBLIC tarn fmt::fmt
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # The library does the work, and this builds several times faster unoptimised.
 target_compile_options(tarn_commands PRIVATE -O0)
 tarn_compile_by_folder(tarn_commands)
